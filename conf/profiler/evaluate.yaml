@@ -1,0 +1,5 @@
+# python train.py profiler=evaluate
+defaults: [default, _self_]
+
+windows:
+  - {phase: evaluate}

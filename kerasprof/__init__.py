@@ -1,0 +1,40 @@
+"""The profiler for Keras 3: time, FLOPs and memory by layer."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from kerasprof.errors import KerasProfError, KerasProfWarning
+
+if TYPE_CHECKING:
+    from kerasprof.config.overrides import check_overrides as check_overrides
+    from kerasprof.config.presets import register_presets as register_presets
+    from kerasprof.hooks.callback import KerasProfiler as KerasProfiler
+    from kerasprof.hooks.loop import record as record
+    from kerasprof.hooks.wrapper import wrap as wrap
+    from kerasprof.loading import load as load
+    from kerasprof.profile import Profile as Profile
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import kerasprof` is quick and loads no framework.
+_HOMES = {
+    "KerasProfiler": "kerasprof.hooks.callback",
+    "Profile": "kerasprof.profile",
+    "check_overrides": "kerasprof.config.overrides",
+    "load": "kerasprof.loading",
+    "record": "kerasprof.hooks.loop",
+    "register_presets": "kerasprof.config.presets",
+    "wrap": "kerasprof.hooks.wrapper",
+}
+
+__all__ = ["KerasProfError", "KerasProfWarning", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kerasprof' has no attribute {name!r}")
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

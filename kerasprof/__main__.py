@@ -1,0 +1,5 @@
+import sys
+
+from kerasprof.cli import main
+
+sys.exit(main())

@@ -1,0 +1,146 @@
+"""Put the answers together as a `Profile`."""
+
+import statistics
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from datetime import datetime
+
+from kerasprof import __version__
+from kerasprof.analysis.graph_owners import own_gradient_sums
+from kerasprof.analysis.layer_rows import LayerRows
+from kerasprof.analysis.model_tree import ModelTree, Placement
+from kerasprof.analysis.op_counts import count_ops
+from kerasprof.analysis.recording import Recording
+from kerasprof.analysis.step_time import StepTimes, whole
+from kerasprof.profile import PARTS, PASSES, Profile, Step
+from kerasprof.traces.marks import Owner
+from kerasprof.traces.program import Program
+
+
+def build_profile(recording: Recording) -> Profile:
+    programs = recording.programs()
+    traced = {event.op for segment in recording.segments for event in segment.trace.events}
+    placement = Placement(recording.tree, [*(op.owner for op in traced), *_owners(programs)])
+    profile, rows = _empty(recording.phase, recording.tree, placement)
+    profile.mode = next((s.mode for s in reversed(recording.segments) if s.mode), None)
+    profile.notes = list(dict.fromkeys(n for s in recording.segments for n in s.trace.notes))
+
+    times = StepTimes(recording, placement)
+    _add_times(profile, rows, times)
+    _add_batch_sizes(profile, recording)
+    _add_counts(profile, rows, recording.tree, placement, programs, recording.batches)
+    return profile
+
+
+def build_static_profile(tree: ModelTree, program: Program) -> Profile:
+    placement = Placement(tree, _owners({program: 1}))
+    profile, rows = _empty("static", tree, placement)
+    profile.unknown["time"] = "nothing was run"
+    profile.batch_size = _batch_size(program)
+    _add_counts(profile, rows, tree, placement, {program: 1}, 1)
+    return profile
+
+
+def _owners(programs: Mapping[Program, int]) -> Iterator[Owner | None]:
+    return (call.owner for program in programs for call in program.calls)
+
+
+def _empty(phase: str, tree: ModelTree, placement: Placement) -> tuple[Profile, LayerRows]:
+    rows = LayerRows(tree, placement)
+    profile = Profile(
+        phase,
+        model=tree.root.name,
+        created=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+        versions={"kerasprof": __version__},
+        layers=rows.layers,
+        outside_layers=rows.outside,
+        params=tree.root.params,
+        trainable_params=tree.root.trainable_params,
+    )
+    return profile, rows
+
+
+def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
+    steps = profile.steps = times.steps
+    if not steps:
+        profile.unknown["time"] = "the trace has none of the window's steps"
+        return
+    walls = [step.wall_ms or 0.0 for step in steps]
+    profile.step_ms = statistics.fmean(walls)
+    profile.step_std_ms = statistics.stdev(walls) if len(times.bounds) > 1 else None
+    profile.breakdown = {
+        part: statistics.fmean(step.breakdown[part] for step in steps) for part in PARTS
+    }
+    profile.ops, profile.devices, profile.timeline = times.ops, times.devices, times.timeline
+    work = [op for op in times.ops if op.part not in ("input", "callbacks", "compile")]
+    total = sum(op.time_ms for op in work)
+    if not total:
+        # With no op in sight, what looks like framework time may be anything.
+        blind = next((s.trace.blind for s in times.recording.segments if s.trace.blind), "")
+        profile.unknown["time by layer"] = blind or "the tracer saw no op in these steps"
+        seen = ("input", "callbacks", "compile")
+        rest = sum(profile.breakdown[part] or 0 for part in PARTS if part not in seen)
+        profile.breakdown.update(
+            {part: None for part in PARTS if part not in seen}, unattributed=rest
+        )
+        profile.steps = [
+            Step(s.number, s.epoch, s.wall_ms, breakdown={part: s.breakdown[part] for part in seen})
+            for s in steps
+        ]
+        profile.devices = {}
+        return
+    profile.coverage = sum(op.time_ms for op in work if op.part != "unattributed") / total
+    profile.inferred = sum(op.time_ms for op in work if op.inferred) / total
+    rows.add_times(times, eager=profile.mode == "eager")
+    if times.shared_updates:
+        profile.unknown["optimizer time by layer"] = "one kernel updates many layers' weights"
+
+
+def _batch_size(program: Program) -> int | None:
+    """The first dimension of the first input of the outermost call."""
+    calls = [call for call in program.calls if call.inputs and call.inputs[0].shape]
+    outermost = min(calls, key=lambda call: len(call.owner.layers), default=None)
+    return outermost.inputs[0].shape[0] if outermost and outermost.inputs[0].shape else None
+
+
+def _add_batch_sizes(profile: Profile, recording: Recording) -> None:
+    sizes: dict[int, int] = {}
+    for segment in recording.segments:
+        for execution in segment.executions:
+            ran = segment.programs.get(execution.number, ())
+            found = [size for program in ran if (size := _batch_size(program))]
+            if len(found) != execution.batches:
+                found = found[:1] * execution.batches
+            sizes.update(enumerate(found, execution.number))
+    profile.steps = [replace(step, batch_size=sizes.get(step.number)) for step in profile.steps]
+    if sizes:
+        profile.batch_size = whole(statistics.fmean(sizes.values()))
+
+
+def _add_counts(
+    profile: Profile,
+    rows: LayerRows,
+    tree: ModelTree,
+    placement: Placement,
+    programs: Mapping[Program, int],
+    batches: int,
+) -> None:
+    gaps = [gap for program in programs for gap in program.gaps]
+    if any(program.calls for program in programs):
+        rows.add_calls(programs, batches, {info.number: i for i, info in enumerate(tree.layers)})
+    if gaps or not any(program.nodes or program.calls for program in programs):
+        profile.unknown["FLOPs"] = gaps[0] if gaps else "the shapes of the step's ops were not seen"
+        return
+    for program in programs:
+        own_gradient_sums(program)
+    counts = count_ops(programs, batches, placement)
+    profile.counted_ops = counts.ops
+    rows.add_counts(counts.ops)
+    ops = [op for op in counts.ops if op.part in PASSES]
+    profile.forward_flops = whole(sum(op.flops or 0 for op in ops if op.part == "forward"))
+    profile.backward_flops = whole(sum(op.flops or 0 for op in ops if op.part == "backward"))
+    profile.elementwise_flops = whole(sum(op.elementwise_flops for op in ops))
+    profile.extra_flops = whole(sum(op.extra_flops for op in ops))
+    profile.uncounted_ops = sorted({op.type for op in ops if op.flops is None})
+    for op_type in profile.uncounted_ops:
+        profile.unknown[f"FLOPs of {op_type}"] = counts.reasons[op_type]

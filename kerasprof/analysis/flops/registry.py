@@ -1,0 +1,175 @@
+"""The table of formulas, by op type."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar
+
+from kerasprof.errors import KerasProfError, one_line, warn
+from kerasprof.traces.program import Node, Tensor
+
+Dims = tuple[int, ...]
+
+
+class UnknownShape(Exception):
+    """A formula needed a dimension that nobody saw."""
+
+
+class Shapes:
+    """A sequence of shapes that refuses to hand out one with an unknown dimension."""
+
+    def __init__(self, tensors: tuple[Tensor, ...]) -> None:
+        self._tensors = tensors
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[i] for i in range(*index.indices(len(self)))]
+        shape = self._tensors[index].shape
+        if shape is None or None in shape:
+            raise UnknownShape
+        return shape
+
+    def __iter__(self) -> Any:
+        return iter(self[:])
+
+
+@dataclass(frozen=True)
+class OpShapes:
+    """What a formula sees of one run of an op."""
+
+    type: str
+    inputs: Shapes
+    outputs: Shapes
+    """Empty in a PyTorch run, whose tracer records inputs only."""
+    attrs: Mapping[str, Any]
+
+
+class Cost(NamedTuple):
+    """Of one run. Where `flops` is `None`, `reason` says why."""
+
+    flops: float | None = 0
+    elementwise_flops: float = 0
+    moved_bytes: float | None = 0
+    reason: str = ""
+
+
+class Elementwise(float):
+    """A product formula's way to say that this run summed over nothing."""
+
+
+Formula = Callable[[OpShapes], float]
+_F = TypeVar("_F", bound=Formula)
+
+PRODUCTS: dict[str, Formula] = {}
+ELEMENTWISE: dict[str, Formula] = {}
+COPIES: set[str] = set()
+"""Ops that move data and do no arithmetic."""
+VIEWS: set[str] = set()
+"""Ops that neither compute nor move anything."""
+FREE_PREFIXES: list[str] = []
+_USERS: dict[str, tuple[Formula, bool]] = {}
+
+
+def register_flops(op_type: str, *, elementwise: bool = False) -> Callable[[_F], _F]:
+    """Give an op type a formula. It wins over kerasprof's own.
+
+    The function gets one run of the op, with the shapes `op.inputs[i]` and `op.outputs[i]` and
+    the mapping `op.attrs`, and returns its FLOPs: 2 for each multiply-accumulate. With
+    `elementwise=True` they go to `elementwise_flops`. `profile.uncounted_ops` has the type names.
+    """
+    if not isinstance(op_type, str) or not op_type:
+        raise KerasProfError('register_flops takes an op type: @register_flops("MyOp").')
+
+    def register(formula: _F) -> _F:
+        _USERS[op_type] = formula, elementwise
+        return formula
+
+    return register
+
+
+def formula(table: dict[str, Formula], types: str) -> Callable[[_F], _F]:
+    def register(function: _F) -> _F:
+        table.update(dict.fromkeys(types.split(), function))
+        return function
+
+    return register
+
+
+def canonical(op_type: str) -> str:
+    """PyTorch's in-place ops cost what the plain ones do."""
+    return op_type.rstrip("_") if op_type.startswith("aten::") else op_type
+
+
+def is_product(op_type: str) -> bool:
+    return not _USERS[op_type][1] if op_type in _USERS else canonical(op_type) in PRODUCTS
+
+
+def reads_attrs(op_type: str) -> bool:
+    """Reading an op's attributes is slow, and most formulas have no use for them."""
+    return op_type in _USERS or op_type in PRODUCTS or "Pool" in op_type
+
+
+def is_view(op_type: str) -> bool:
+    return canonical(op_type) in VIEWS or op_type.startswith(tuple(FREE_PREFIXES))
+
+
+def has_formula(op_type: str) -> bool:
+    kind = canonical(op_type)
+    return is_product(op_type) or kind in ELEMENTWISE or kind in COPIES or op_type in _USERS
+
+
+def cost_of(node: Node) -> Cost:
+    kind = canonical(node.type)
+    if node.type not in _USERS and is_view(node.type):
+        return Cost()
+    moved = _moved_bytes(node)
+    if node.type in _USERS:
+        function, elementwise = _USERS[node.type]
+    elif kind in PRODUCTS or kind in ELEMENTWISE:
+        elementwise = kind not in PRODUCTS
+        function = ELEMENTWISE[kind] if elementwise else PRODUCTS[kind]
+    elif kind in COPIES:
+        return Cost(moved_bytes=moved)
+    else:
+        return Cost(None, 0, moved, "no formula")
+    try:
+        flops = function(OpShapes(node.type, Shapes(node.inputs), Shapes(node.outputs), node.attrs))
+        if not 0 <= flops < math.inf:
+            raise ValueError(f"it returned {flops!r}")
+    except UnknownShape:
+        # Elementwise work is an estimate anyway, and never part of an exact total.
+        return Cost(0 if elementwise else None, 0, moved, "its shape depends on the data")
+    except Exception as error:
+        if node.type in _USERS:
+            warn(f"the formula registered for {node.type} failed. {one_line(error)}")
+        return Cost(
+            0 if elementwise and node.type not in _USERS else None, 0, moved, "formula failed"
+        )
+    if elementwise or isinstance(flops, Elementwise):
+        return Cost(0, float(flops), moved)
+    return Cost(flops, 0, moved)
+
+
+# These read only the part of their first input that they return.
+_PARTIAL_READS = (
+    *("Gather", "ResourceGather", "Slice", "StridedSlice", "gather", "slice", "dynamic_slice"),
+    *("aten::embedding", "aten::index", "aten::gather"),
+)
+
+
+def _moved_bytes(node: Node) -> float | None:
+    """Each input read once and each output written once, as if there were no cache or fusion."""
+    outputs = node.outputs
+    if node.type.startswith(_PARTIAL_READS) and not node.type.endswith(("Grad", "backward")):
+        tensors = outputs * 2 or node.inputs[1:]
+    elif node.type.startswith("Assign"):
+        tensors = node.inputs[1:] * (2 if node.type == "AssignVariableOp" else 3)
+    else:
+        # Where outputs aren't recorded, the largest input stands in for them.
+        largest = sorted(node.inputs, key=lambda tensor: tensor.bytes or 0)[-1:]
+        tensors = (*node.inputs, *(outputs or largest))
+    sizes = [tensor.bytes for tensor in tensors]
+    return None if None in sizes else sum(sizes)  # type: ignore[arg-type]

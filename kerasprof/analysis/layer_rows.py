@@ -1,0 +1,139 @@
+"""What does each layer add up to, with the calls made inside it?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from kerasprof.analysis.model_tree import LayerInfo, ModelTree, Placement
+from kerasprof.analysis.step_time import StepTimes, whole
+from kerasprof.profile import PASSES, CountedOp, Layer
+from kerasprof.traces.program import Program
+from kerasprof.traces.records import HOST
+
+OUTSIDE = "(outside layers)"
+FLOP_FIELDS = ("forward_flops", "backward_flops", "elementwise_flops", "extra_flops")
+
+_TIME_FIELDS = (
+    *("forward_ms", "backward_ms", "optimizer_ms", "time_ms", "self_ms", "busy_ms"),
+    *("host_ms", "accelerator_ms"),
+)
+
+
+class LayerRows:
+    def __init__(self, tree: ModelTree, placement: Placement) -> None:
+        self._placement = placement
+        paths = {info.number: info.path for info in tree.layers}
+        self.layers = [_row(info, paths.get(info.parent or -1)) for info in tree.layers]
+        self.outside = Layer(OUTSIDE, OUTSIDE, tree.root.type)
+        if (own := tree.root.weights) is not None:
+            self.outside.weights = own
+            self.outside.params = sum(weight.params for weight in own)
+            self.outside.trainable_params = sum(w.params for w in own if w.trainable)
+            self.outside.weight_bytes = sum(weight.bytes for weight in own)
+            self.outside.optimizer_bytes = sum(weight.optimizer_bytes or 0 for weight in own)
+
+    def of(self, chain: Sequence[int]) -> Iterator[Layer]:
+        """The rows that an op with this chain counts toward."""
+        return (self.layers[row] for row in chain) if chain else iter([self.outside])
+
+    def zero(self, *names: str) -> None:
+        """These figures were measured, so a layer that gets none of them has 0."""
+        for layer in (*self.layers, self.outside):
+            for name in names:
+                setattr(layer, name, 0.0 if name.endswith("_ms") else 0)
+
+    def add(self, chain: Sequence[int], name: str, amount: float | None) -> None:
+        for layer in self.of(chain):
+            total = getattr(layer, name)
+            setattr(layer, name, None if total is None or amount is None else total + amount)
+
+    def add_times(self, times: StepTimes, eager: bool) -> None:
+        self.zero(*_TIME_FIELDS)
+        forward_ran = set()
+        for op in times.ops:
+            if op.part not in PASSES:
+                continue
+            for name in (f"{op.part}_ms", "time_ms"):
+                self.add(op.chain, name, op.time_ms)
+            self.add(op.chain[-1:], "self_ms", op.time_ms)
+            self.add(op.chain, "busy_ms", op.busy_ms)
+            if op.device == HOST:
+                self.add(op.chain, "host_ms", op.busy_ms)
+            else:
+                self.add(op.chain, "accelerator_ms", op.busy_ms)
+            if op.part == "forward":
+                forward_ran.update(op.chain)
+        for row, into in times.fused_into.items():
+            if row not in forward_ran:
+                self.layers[row].fused_into = OUTSIDE if into is None else self.layers[into].path
+        if eager:
+            self.zero("framework_ms")
+            for chain, time in times.framework_ms.items():
+                self.add(chain, "framework_ms", time)
+        for shared in times.shared_updates:
+            placed = (self._placement.place(owner) for owner in shared.fused)
+            rows = {row for part, chain in placed if part == "optimizer" for row in chain}
+            for row, layer in enumerate(self.layers):
+                if row in rows or (not rows and layer.trainable_params):
+                    layer.optimizer_ms = None
+
+    def add_counts(self, ops: Sequence[CountedOp]) -> None:
+        self.zero(*FLOP_FIELDS)
+        for op in ops:
+            if op.part not in PASSES:
+                continue
+            if op.flops is None:
+                for layer in self.of(op.chain):
+                    layer.uncounted_ops = tuple(sorted({*layer.uncounted_ops, op.type}))
+            elif op.flops:
+                self.add(op.chain, f"{op.part}_flops", op.flops)
+            if op.elementwise_flops:
+                self.add(op.chain, "elementwise_flops", op.elementwise_flops)
+            if op.extra_flops:
+                self.add(op.chain, "extra_flops", op.extra_flops)
+        self._make_whole(*FLOP_FIELDS)
+
+    def add_calls(
+        self, programs: Mapping[Program, int], batches: int, rows: Mapping[int, int]
+    ) -> None:
+        """`rows` has the row of each layer number."""
+        self.zero("calls", "output_bytes")
+        self.outside.calls = self.outside.output_bytes = None
+        chains = []
+        for program, times in programs.items():
+            for call in program.calls:
+                if call.owner.extra or call.owner.gradient or call.owner.layers[-1] not in rows:
+                    continue
+                row = rows[call.owner.layers[-1]]
+                layer = self.layers[row]
+                chains.append(self._placement.place(call.owner)[1])
+                runs = None if call.runs is None else call.runs * times / batches
+                sizes = [tensor.bytes for tensor in call.outputs]
+                self.add([row], "calls", runs)
+                known = runs is not None and None not in sizes
+                self.add([row], "output_bytes", sum(sizes) * runs if known else None)  # type: ignore[arg-type, operator]
+                layer.source = layer.source or call.source
+                if layer.output_shape is None and call.outputs:
+                    shapes = [tensor.shape for tensor in call.outputs]
+                    layer.output_shape = shapes[0] if len(shapes) == 1 else shapes
+        for row, paths in self._placement.call_sites(chains).items():
+            self.layers[row].call_sites = paths
+        self._make_whole("calls")
+        for layer in self.layers:
+            layer.output_bytes = layer.output_bytes and round(layer.output_bytes)
+
+    def _make_whole(self, *names: str) -> None:
+        for layer in (*self.layers, self.outside):
+            for name in names:
+                if value := getattr(layer, name):
+                    setattr(layer, name, whole(value))
+
+
+def _row(info: LayerInfo, parent: str | None) -> Layer:
+    return Layer(
+        *(info.path, info.name, info.type, parent),
+        source=info.source,
+        params=info.params,
+        trainable_params=info.trainable_params,
+        weights=info.weights or (),
+        weight_bytes=info.weight_bytes,
+        optimizer_bytes=info.optimizer_bytes,
+    )

@@ -1,0 +1,98 @@
+"""A model's layers as plain records, and which rows an op counts toward."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+
+from kerasprof.profile import Weight
+from kerasprof.traces.marks import UNATTRIBUTED, Owner, without_marks
+
+
+@dataclass
+class LayerInfo:
+    number: int
+    """What its marks carry."""
+    path: str
+    name: str
+    type: str
+    parent: int | None
+    """The number of the layer above it at its first path."""
+    weights: tuple[Weight, ...] | None = ()
+    """Those that it is the first to hold. `None` where only a trace tells of the layer."""
+    params: int | None = None
+    """With those of the layers inside it, as for the sizes below."""
+    trainable_params: int | None = None
+    weight_bytes: int | None = None
+    gradient_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    source: str | None = None
+
+
+@dataclass
+class ModelTree:
+    """`root` stands for the model, or for all the models of a loop."""
+
+    root: LayerInfo
+    layers: list[LayerInfo] = field(default_factory=list)
+
+
+class Placement:
+    """Turns the owner that an op's marks give into a part of the step and a chain of rows."""
+
+    def __init__(self, tree: ModelTree, owners: Iterable[Owner | None]) -> None:
+        self._tree = tree
+        self._rows = {info.number: row for row, info in enumerate(tree.layers)}
+        called = {
+            n for owner in owners if owner and owner.part != "optimizer" for n in owner.layers
+        }
+        self._called = {self._rows[number] for number in called if number in self._rows}
+        self.place = cache(self._place)
+
+    def _place(self, owner: Owner | None) -> tuple[str, tuple[int, ...]]:
+        owner = owner or UNATTRIBUTED
+        rows = [self._rows[number] for number in owner.layers if number in self._rows]
+        part = owner.part
+        if part in ("loss", "metrics") and rows:
+            part = "backward" if owner.gradient else "forward"
+        if part == "optimizer" and rows:
+            return part, (*self._ancestors(rows[-1]), rows[-1])
+        if part not in ("forward", "backward"):
+            return part, ()
+        chain: list[int] = []
+        for row in rows:
+            # A layer that only holds others, and is never called, still includes them.
+            holders = []
+            for above in reversed(self._ancestors(row)):
+                if above in self._called or above in chain:
+                    break
+                holders.append(above)
+            chain += [*reversed(holders), row]
+        return part, tuple(chain)
+
+    def _ancestors(self, row: int) -> list[int]:
+        rows = []
+        while (parent := self._tree.layers[row].parent) in self._rows:
+            assert parent is not None
+            row = self._rows[parent]
+            rows.append(row)
+        return rows[::-1]
+
+    def readable(self, name: str) -> str:
+        return without_marks(name, self._name_of) if ".kp" in name else name
+
+    def _name_of(self, number: int) -> str | None:
+        if number == self._tree.root.number:
+            return self._tree.root.name
+        return self._tree.layers[self._rows[number]].name if number in self._rows else None
+
+    def path(self, chain: Sequence[int]) -> str | None:
+        return self._tree.layers[chain[-1]].path if chain else None
+
+    def call_sites(self, chains: Iterable[tuple[int, ...]]) -> dict[int, tuple[str, ...]]:
+        """For each row, the paths under which it was called."""
+        sites: dict[int, dict[str, None]] = defaultdict(dict)
+        for chain in filter(None, chains):
+            names = (self._tree.layers[row].path.rsplit("/", 1)[-1] for row in chain)
+            sites[chain[-1]]["/".join(names)] = None
+        return {row: tuple(paths) for row, paths in sites.items()}

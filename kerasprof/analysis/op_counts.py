@@ -1,0 +1,113 @@
+"""How many FLOPs and bytes did each op of the step take?"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from kerasprof.analysis.flops import Cost, cost_of, has_formula
+from kerasprof.analysis.flops.registry import is_product, is_view
+from kerasprof.analysis.model_tree import Placement
+from kerasprof.analysis.needed_ops import needed_nodes
+from kerasprof.analysis.step_time import whole
+from kerasprof.profile import CountedOp
+from kerasprof.traces.program import Node, Program
+
+# Constants and reads of a weight: a graph has thousands, and they tell a reader nothing.
+_UNLISTED = frozenset({"Const", "ReadVariableOp", "NoOp", "Placeholder", "Identity", "_EagerConst"})
+
+
+@dataclass
+class OpCounts:
+    ops: list[CountedOp] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """For each type of op that went uncounted, why."""
+
+
+def nodes_that_ran(program: Program) -> Iterator[tuple[Node, bool]]:
+    """Each with whether the step needed it."""
+    needed = needed_nodes(program)
+    for node in program.nodes:
+        if node in needed:
+            yield node, not (node.owner and node.owner.extra)
+        elif not node.prunable or node.twin in needed:
+            yield node, False
+
+
+def count_ops(programs: Mapping[Program, int], batches: int, placement: Placement) -> OpCounts:
+    counts = OpCounts()
+    known: dict[tuple[object, ...], tuple[int, Cost]] = {}
+    for program, times in programs.items():
+        sources: dict[int, tuple[int, ...]] = {}
+        links: dict[int, list[int]] = {}
+        for source, target in program.links:
+            links.setdefault(target, []).append(source)
+        for node, needed in nodes_that_ran(program):
+            feeds = (n for tensor in node.inputs for n in (tensor.id, *links.get(tensor.id, ())))
+            reads = tuple(position for number in feeds for position in sources.get(number, ()))
+            if node.type not in _UNLISTED:
+                specs = tuple(tensor[:2] for tensor in (*node.inputs, *node.outputs))
+                # Eager ops share names, and attributes such as a stride change what they cost.
+                attrs = repr(node.attrs) if node.type.startswith("aten::") else None
+                key = node.name, node.type, node.owner, specs, attrs
+                if key not in known:
+                    known[key] = len(counts.ops), cost_of(node)
+                    counts.ops.append(_new_op(node, placement))
+                position, cost = known[key]
+                op = counts.ops[position]
+                op.reads = tuple(dict.fromkeys((*op.reads, *(r for r in reads if r != position))))
+                _add(op, node, cost, needed, times, counts.reasons)
+                reads = (position,)
+            sources.update((tensor.id, reads) for tensor in node.outputs if tensor.id)
+    for op in counts.ops:
+        for name in (
+            "calls",
+            "flops",
+            "elementwise_flops",
+            "extra_flops",
+            "moved_bytes",
+            "output_bytes",
+        ):
+            if total := getattr(op, name):
+                setattr(op, name, whole(total / batches))
+    return counts
+
+
+def _new_op(node: Node, placement: Placement) -> CountedOp:
+    part, chain = placement.place(node.owner)
+    tensors = [t for t in (*node.inputs, *node.outputs) if t.dtype and t.shape is not None]
+    return CountedOp(
+        *(placement.readable(node.name), node.type, placement.path(chain), part, 0, chain),
+        inputs=tuple(str(tensor) for tensor in node.inputs if tensor.dtype),
+        outputs=tuple(map(str, node.outputs)),
+        dtype=max(tensors, key=lambda tensor: tensor.size or 0).dtype if tensors else "",
+    )
+
+
+def _add(
+    op: CountedOp, node: Node, cost: Cost, needed: bool, times: int, reasons: dict[str, str]
+) -> None:
+    if node.runs is None:
+        op.calls = op.moved_bytes = op.output_bytes = None
+        if is_product(node.type) or not (has_formula(node.type) or is_view(node.type)):
+            op.flops = None
+            reasons[node.type] = "in a loop or a branch that depends on the data"
+        return
+    runs = node.runs * times
+    sizes = [0 if is_view(node.type) else tensor.bytes for tensor in node.outputs]
+    output_bytes = None if None in sizes or not sizes else sum(filter(None, sizes))
+    op.calls = None if op.calls is None else op.calls + runs
+    op.moved_bytes = _plus(op.moved_bytes, cost.moved_bytes, runs)
+    op.output_bytes = _plus(op.output_bytes, output_bytes, runs)
+    op.elementwise_flops += cost.elementwise_flops * runs
+    if cost.flops is None:
+        op.flops = None
+        reasons[node.type] = cost.reason
+    elif op.part == "optimizer":
+        op.elementwise_flops += cost.flops * runs
+    elif needed:
+        op.flops = _plus(op.flops, cost.flops, runs)
+    else:
+        op.extra_flops += cost.flops * runs
+
+
+def _plus(total: float | None, amount: float | None, runs: float) -> float | None:
+    return None if total is None or amount is None else total + amount * runs

@@ -1,0 +1,50 @@
+"""What the hooks hand over for one window."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kerasprof.analysis.model_tree import ModelTree
+from kerasprof.traces.program import Program
+from kerasprof.traces.records import Trace
+
+
+class Execution(NamedTuple):
+    """One call of the step function: one batch, or `steps_per_execution` of them."""
+
+    number: int
+    """Of its first step."""
+    epoch: int | None = None
+    batches: int = 1
+
+
+@dataclass
+class Segment:
+    """One run of the tracer. A window has several if something that is no step interrupts it."""
+
+    trace: Trace
+    executions: list[Execution]
+    programs: dict[int, list[Program]] = field(default_factory=dict)
+    """What each execution ran, by its number."""
+    mode: str | None = None
+
+
+@dataclass
+class Recording:
+    phase: str
+    tree: ModelTree
+    segments: list[Segment]
+    hand_written: bool = False
+    """Whether time outside ops and the framework is the user's own code."""
+
+    @property
+    def batches(self) -> int:
+        return sum(e.batches for segment in self.segments for e in segment.executions)
+
+    def programs(self) -> dict[Program, int]:
+        """Each distinct program, and how often it ran."""
+        times: dict[Program, int] = {}
+        for segment in self.segments:
+            for execution in segment.executions:
+                for program in segment.programs.get(execution.number, ()):
+                    times[program] = times.get(program, 0) + 1
+        return times

@@ -1,0 +1,34 @@
+"""Share out the wall clock among things that overlap."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+
+def wall_shares(tiers: Sequence[tuple[Floats, Floats]]) -> list[Floats]:
+    """The time that each interval gets, for tiers of (starts, ends) in order of precedence.
+
+    An instant goes to the first tier that has an interval there, in equal parts to that tier's
+    intervals. So the shares add up to the length of the union of all intervals.
+    """
+    points = np.unique(np.concatenate([times for tier in tiers for times in tier] or [[]]))
+    unclaimed = np.diff(points)
+    shares = []
+    for starts, ends in tiers:
+        first, last = np.searchsorted(points, starts), np.searchsorted(points, ends)
+        changes = np.bincount(first, minlength=len(points)) - np.bincount(
+            last, minlength=len(points)
+        )
+        running = np.cumsum(changes)[:-1]
+        each = np.where(running > 0, unclaimed / np.maximum(running, 1), 0.0)
+        unclaimed = np.where(running > 0, 0.0, unclaimed)
+        so_far = np.concatenate([[0.0], np.cumsum(each)])
+        shares.append(so_far[last] - so_far[first])
+    return shares
+
+
+def union_length(starts: Floats, ends: Floats) -> float:
+    return float(wall_shares([(starts, ends)])[0].sum())

@@ -1,0 +1,117 @@
+"""Watch `tf.function`s: retrace those that were traced without marks, and time every compilation."""
+
+import re
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager.polymorphic_function import polymorphic_function
+
+from kerasprof.backends.patches import Patches
+from kerasprof.backends.protocol import Compilation, Observer
+from kerasprof.backends.tensorflow.scopes import graph_calls
+from kerasprof.traces.marks import SPAN_PREFIX, layer_names
+from kerasprof.traces.program import Tensor
+
+
+@dataclass
+class _Known:
+    traces: int = 0
+    layers: frozenset[int] | None = frozenset()
+    """`None` if it calls layers without marks."""
+    shapes: set[Any] = field(default_factory=set)
+    """The argument shapes for which XLA has compiled it."""
+
+
+_known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
+xla_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
+_NOTHING = nullcontext()
+
+
+def install(patches: Patches, observer: Observer) -> None:
+    @tf.autograph.experimental.do_not_convert
+    def call(original: Callable[..., Any], function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        cache = getattr(function, "_function_cache", None)
+        if cache is None:
+            return original(function, *args, **kwargs)
+        known = _known.get(function)
+        if known is None:
+            known = _known[function] = _Known()
+        if len(cache) != known.traces:
+            _review(function, known, observer.layer_names())
+        eager = tf.executing_eagerly()
+        if eager and (known.layers is None or known.layers):
+            observer.compiled_call(known.layers)
+        # XLA compiles anew for each shape, also where the graph takes any.
+        by_xla = eager and function._jit_compile
+        shapes = (
+            tuple(tensor._shape_tuple() for tensor in _tensors(args, kwargs)) if by_xla else None
+        )
+        new_shapes = by_xla and known.traces and shapes not in known.shapes
+        start = time.perf_counter()
+        with tf.profiler.experimental.Trace(f"{SPAN_PREFIX}compile") if new_shapes else _NOTHING:
+            result = original(function, *args, **kwargs)
+        traced = len(cache) != known.traces
+        if traced:
+            _review(function, known, set())
+        if eager and (traced or new_shapes):
+            known.shapes.add(shapes)
+            if known.layers is None or known.layers:
+                signature = tuple(
+                    str(Tensor(t._shape_tuple(), t.dtype.name)) for t in _tensors(args, kwargs)
+                )
+                name = getattr(function, "__name__", "function")
+                observer.compiled(Compilation(name, time.perf_counter() - start, signature))
+        return result
+
+    patches.around(polymorphic_function.Function, "__call__", call)
+
+
+def graphs_in(graph: Any) -> Iterator[Any]:
+    """A graph, and those of the functions, loops and branches inside it."""
+    yield graph
+    for function in graph._functions.values():
+        if (inner := getattr(function, "_cached_graph", None)) is not None:
+            yield inner
+
+
+def _tensors(args: Any, kwargs: Any) -> list[Any]:
+    return [leaf for leaf in tf.nest.flatten((args, kwargs)) if isinstance(leaf, tf.Tensor)]
+
+
+def _review(function: Any, known: _Known, names: set[str]) -> None:
+    cache = function._function_cache
+    layers: set[int] = set()
+    unmarked, seeded = False, False
+    for concrete in cache.values():
+        if function._jit_compile:
+            xla_graphs.add(concrete.graph)
+        graphs = list(graphs_in(concrete.graph))
+        calls = [call for graph in graphs for call in graph_calls.get(graph, ())]
+        layers.update(number for call in calls for number in layer_names(call.scope))
+        if names:
+            ops = [op for graph in graphs for op in graph.get_operations()]
+            unmarked |= not calls and any(_scopes(op.name) & names for op in ops)
+            seeded |= any(map(_draws_from_a_seed, ops))
+    # A new trace would start a seeded op's sequence again, and so change the user's results.
+    if unmarked and not seeded:
+        cache.clear()
+        known.shapes.clear()
+        layers.clear()
+    known.traces = len(cache)
+    known.layers = None if unmarked and seeded else frozenset(layers)
+
+
+def _scopes(op_name: str) -> set[str]:
+    scopes = op_name.split("/")[:-1]
+    return {*scopes, *(re.sub(r"_\d+$", "", scope) for scope in scopes)}
+
+
+def _draws_from_a_seed(op: Any) -> bool:
+    if not op._is_stateful or not any(attr.name == "seed2" for attr in op.op_def.attr):
+        return False
+    return bool(op.get_attr("seed") or op.get_attr("seed2"))

@@ -1,0 +1,1 @@
+"""From a preset, a YAML file, a mapping or keywords to one checked `Config`."""

@@ -1,0 +1,119 @@
+"""Read a preset, a YAML file, a dict or a `DictConfig` into one plain dict."""
+
+import codecs
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from kerasprof.config.presets import preset_files
+from kerasprof.errors import KerasProfError, one_line, unknown_name
+
+MAX_CONFIG_BYTES = 1 << 20
+
+_SUFFIXES = (".yaml", ".yml")
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_source(source: Any, _parents: tuple[Path, ...] = ()) -> dict[str, Any]:
+    if source is None:
+        return {}
+    folder = None
+    if isinstance(source, str | os.PathLike):
+        path = _find(source, _parents[-1].parent if _parents else None)
+        if path in _parents:
+            raise KerasProfError(f"{path} includes itself through `defaults`. Remove that entry.")
+        source, folder = _read_yaml(path), (*_parents, path)
+    if not isinstance(source, Mapping):
+        raise KerasProfError(
+            "A profiler config is a preset's name, a YAML file, a dict or a DictConfig, "
+            f"not a {type(source).__name__}. To give steps, write KerasProfiler(steps=(300, 301))."
+        )
+    settings = plain(source)
+    inherited: dict[str, Any] = {}
+    bases = settings.pop("defaults", None) or []
+    for base in bases if isinstance(bases, list) else [bases]:
+        if base != "_self_":
+            inherited = merge(inherited, read_source(str(base), folder or _parents))
+    return merge(inherited, settings)
+
+
+def merge(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """As Hydra merges: mappings key by key, while a list replaces a list."""
+    merged = dict(base)
+    for key, value in over.items():
+        both = isinstance(value, Mapping) and isinstance(merged.get(key), Mapping)
+        merged[key] = merge(merged[key], value) if both else value
+    return merged
+
+
+def plain(value: Any) -> Any:
+    """Dicts and lists with interpolations resolved, and keys in their canonical spelling."""
+    if isinstance(value, DictConfig | ListConfig):
+        try:
+            value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+        except OmegaConfBaseException as error:
+            raise KerasProfError(f"The config can't be resolved. {one_line(error)}") from None
+    if isinstance(value, Mapping):
+        tidy = {_canonical(key): plain(item) for key, item in value.items()}
+        if len(tidy) < len(value):
+            raise KerasProfError(f"A key is given twice among {list(value)}. Keep one spelling.")
+        return tidy
+    return [plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _canonical(key: Any) -> str:
+    return "_".join(str(key).lower().replace("-", " ").split())
+
+
+def _find(source: str | os.PathLike[str], beside: Path | None) -> Path:
+    text = os.fspath(source).strip()
+    presets = preset_files()
+    path = Path(text).expanduser()
+    if beside and text != "default":
+        siblings = [beside / f"{text}{suffix}" for suffix in ("", *_SUFFIXES)]
+        path = next((sibling for sibling in siblings if sibling.is_file()), path)
+    is_name = path.suffix.lower() not in _SUFFIXES and path.name == text
+    if is_name and _canonical(text) in presets:
+        return presets[_canonical(text)]
+    if path.is_file():
+        return path.resolve()
+    if is_name:
+        raise unknown_name("preset", text, presets)
+    raise KerasProfError(f"There is no config file at {path}. Check the path.")
+
+
+def _read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_CONFIG_BYTES + 1)
+        if len(data) > MAX_CONFIG_BYTES:
+            raise KerasProfError(f"{path} is over 1 MiB, too large for a config. Check the path.")
+        config = OmegaConf.create(_decode(data))
+    except yaml.MarkedYAMLError as error:
+        line = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise KerasProfError(f"{path} is not valid YAML{line}: {error.problem}.") from None
+    except (OSError, ValueError, RecursionError, AssertionError, yaml.YAMLError) as error:
+        raise KerasProfError(f"{path} can't be read as YAML. {one_line(error)}") from None
+    except OmegaConfBaseException as error:
+        raise KerasProfError(f"{path} is not a config. {one_line(error)}") from None
+    # A whole app's config, with ours under `profiler`, serves as well.
+    if isinstance(config, DictConfig) and "profiler" in config:
+        return config.profiler
+    return config
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
+    if encoding is None and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return data.decode(encoding or "utf-8-sig").replace("\u00a0", " ")

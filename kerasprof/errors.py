@@ -1,0 +1,35 @@
+"""What kerasprof raises and warns about."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+
+
+class KerasProfError(Exception):
+    """The root of every error that kerasprof raises. The message names the cause and the fix."""
+
+
+class KerasProfWarning(UserWarning):
+    """Something was not measured, and the run went on."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(f"kerasprof: {message}", KerasProfWarning, stacklevel=2)
+
+
+def unknown_name(what: str, name: object, valid: Iterable[str], where: str = "") -> KerasProfError:
+    """The error for a misspelled name, with the nearest valid one."""
+    choices = list(valid)
+    message = f"Unknown {what} {name!r}{f' in {where}' if where else ''}."
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1, cutoff=0.4)
+    if nearest:
+        message += f" Did you mean {nearest[0]!r}?"
+    if 0 < len(choices) <= 12 or (not nearest and 0 < len(choices) <= 40):
+        message += f" Choose from: {', '.join(choices)}."
+    return KerasProfError(message)
+
+
+def one_line(error: BaseException) -> str:
+    """Somebody else's exception, short enough to quote inside a message of ours."""
+    lines = str(error).strip().splitlines()
+    return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

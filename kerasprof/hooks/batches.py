@@ -1,0 +1,86 @@
+"""Inside Keras's loop over batches: time the wait for each, and learn of exceptions."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any
+
+from keras.src.trainers.epoch_iterator import EpochIterator
+
+from kerasprof.backends.patches import Patches
+from kerasprof.hooks.call import Call
+
+
+class _TimedBatches:
+    """The same batches in the same order."""
+
+    def __init__(self, iterator: Any, call: Call) -> None:
+        self._iterator = iterator
+        self._call = call
+
+    def __iter__(self) -> "_TimedBatches":
+        return self
+
+    def __next__(self) -> Any:
+        with self._call.span("input"):
+            return next(self._iterator)
+
+
+def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[[], Call]) -> None:
+    """`current` gives `top`, or the validation that it is in."""
+
+    def is_ours() -> bool:
+        return not top.in_callbacks and threading.get_ident() == top.thread
+
+    def step_function(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        start = perf_counter()
+        try:
+            return original(*args, **kwargs)
+        except BaseException as error:
+            if is_ours() and not _ends_an_epoch(error):
+                top.end(failed=True)
+            raise
+        finally:
+            top.model_seconds += perf_counter() - start
+
+    @contextlib.contextmanager
+    def catch_stop_iteration(original: Callable[..., Any], iterator: Any) -> Iterator[None]:
+        ours = is_ours()
+        try:
+            with original(iterator):
+                yield
+        except BaseException:
+            if ours:
+                top.end(failed=True)
+            raise
+
+    def enumerate_iterator(original: Callable[..., Any], iterator: Any) -> Iterator[Any]:
+        steps = original(iterator)
+        return _timed_steps(steps, current(), top) if is_ours() else steps
+
+    patches.around(EpochIterator, "catch_stop_iteration", catch_stop_iteration)
+    patches.around(EpochIterator, "_enumerate_iterator", enumerate_iterator)
+    if getattr(model, f"{kind}_function", None) is not None:
+        patches.around(model, f"{kind}_function", step_function)
+
+
+def _timed_steps(steps: Iterator[Any], call: Call, top: Call) -> Iterator[Any]:
+    # TensorFlow's step function needs the iterator itself, and its tracer shows the wait anyway.
+    wraps = call.engine.backend.name != "tensorflow"
+    first = True
+    while True:
+        try:
+            # The first one starts the loader.
+            with call.span("input") if first else contextlib.nullcontext():
+                item, first = next(steps, None), False
+        except BaseException:
+            top.end(failed=True)
+            raise
+        if item is None:
+            return
+        yield (*item[:-1], _TimedBatches(item[-1], call)) if wraps else item
+
+
+def _ends_an_epoch(error: BaseException) -> bool:
+    return isinstance(error, StopIteration) or type(error).__name__ == "OutOfRangeError"

@@ -1,0 +1,250 @@
+"""The one hook on Keras's `CallbackList`.
+
+Keras gives a callback no sight of the other callbacks and no word of an exception. So when a
+profiler is given its model, the next list that begins with that profiler in it is caught, and
+that one list's methods are wrapped for the length of its call.
+"""
+
+import concurrent.futures
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from time import perf_counter
+from typing import Any
+
+import keras
+
+from kerasprof.backends.patches import Patches
+from kerasprof.hooks import batches
+from kerasprof.hooks.call import Call
+
+_PHASES = {"train": "train", "test": "evaluate", "predict": "predict"}
+_HOOKS = [
+    *(
+        f"on_{kind}_{moment}"
+        for kind in _PHASES
+        for moment in ("begin", "end", "batch_begin", "batch_end")
+    ),
+    *("on_epoch_begin", "on_epoch_end"),
+]
+
+Begin = Callable[[str], Call | None]
+"""Gives the call to follow, for a phase."""
+
+
+def catch_next_list(callback: Any, begin: Begin) -> Patches:
+    """The patches last until the list begins, which Keras has it do right after it is made."""
+    patches = Patches()
+    reference = weakref.ref(callback)
+    begin_ref = weakref.WeakMethod(begin)  # type: ignore[arg-type]
+
+    def catcher(kind: str) -> Callable[..., Any]:
+        def on_begin(original: Callable[..., Any], callbacks: Any, logs: Any = None) -> Any:
+            members = [getattr(member, "timed_callback", member) for member in callbacks.callbacks]
+            begin_call = begin_ref()
+            if begin_call is None or not any(member is reference() for member in members):
+                return original(callbacks, logs)
+            patches.undo()
+            call = begin_call(_PHASES[kind])
+            if call is None:
+                return original(callbacks, logs)
+            follower = _Follower(call, callbacks, kind, callback_model(reference()))
+            return follower.begin(original, callbacks, logs)
+
+        return on_begin
+
+    for kind in _PHASES:
+        patches.around(keras.callbacks.CallbackList, f"on_{kind}_begin", catcher(kind))
+    return patches
+
+
+def callback_model(callback: Any) -> Any:
+    """`callback.model` would make JAX copy the run's state back into the model."""
+    return callback._model
+
+
+class _TimedCallback:
+    """Stands for a callback in the list, and tells the run's clock what each of its hooks took."""
+
+    def __init__(self, callback: Any, call: Call) -> None:
+        self.timed_callback = callback
+        name = type(getattr(callback, "timed_callback", callback)).__name__
+        for hook in _HOOKS:
+            setattr(self, hook, _timed(callback, hook, name, call))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.timed_callback, name)
+
+
+def _timed(callback: Any, hook: str, name: str, call: Call) -> Callable[..., Any]:
+    add, thread = call.clock.add_callback, call.thread
+
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        start = perf_counter()
+        try:
+            return getattr(callback, hook)(*args, **kwargs)
+        finally:
+            # On a pool's thread it runs beside the steps, and holds nothing up.
+            if threading.get_ident() == thread:
+                add(name, perf_counter() - start)
+
+    return timed
+
+
+class _Follower:
+    """Turns one list's hooks into a call's steps. It holds the list weakly, to learn of its end."""
+
+    def __init__(self, call: Call, callbacks: Any, kind: str, model: Any) -> None:
+        self._top = self._call = call
+        self._kind = kind
+        self._model = model
+        self._list = weakref.ref(callbacks)
+        self._stride = int(getattr(model, "steps_per_execution", 1) or 1)
+        params = getattr(callbacks, "params", None) or {}
+        self._epochs: int | None = params.get("epochs")
+        self._lengths: dict[Call, int | None] = {call: params.get("steps")}
+        self._planned = False
+        self._patches = Patches()
+
+    def begin(self, original: Callable[..., Any], callbacks: Any, logs: Any) -> None:
+        call = self._top
+        # Should an exception slip past every hook, the list's end is the call's.
+        finalizer = weakref.finalize(callbacks, call.end, True)
+        finalizer.atexit = False
+        call.on_end += [finalizer.detach, self._patches.undo]  # type: ignore[list-item]
+        with self._ending_on_error():
+            self._install(callbacks)
+            call.use_marks()
+            batches.watch(self._patches, self._model, self._kind, call, lambda: self._call)
+            if self._kind != "train":
+                call.plan(self._lengths[call], self._stride)
+            self._run_callbacks(original, callbacks, logs)
+            if self._kind != "train" and not call.step_is_open:
+                self._open_step(0)
+
+    def _install(self, callbacks: Any) -> None:
+        kind = self._kind
+        hooks: dict[str, Callable[..., None]] = {f"on_{kind}_end": self._end}
+        if kind == "train":
+            hooks |= {"on_epoch_begin": self._begin_epoch, "on_epoch_end": self._end_epoch}
+            hooks |= {"on_test_begin": self._begin_validation, "on_test_end": self._end_validation}
+        for each in ("train", "test") if kind == "train" else (kind,):
+            hooks[f"on_{each}_batch_begin"] = self._run_callbacks
+            hooks[f"on_{each}_batch_end"] = self._batch_ender(
+                getattr(callbacks, f"_async_{each}", False)
+            )
+        before = {name: vars(callbacks).get(name) for name in hooks}
+        for name, hook in hooks.items():
+            setattr(callbacks, name, self._bound(name, hook, before[name]))
+        members = callbacks.callbacks
+        callbacks.callbacks = [_TimedCallback(member, self._top) for member in members]
+
+        def restore() -> None:
+            if (callbacks := self._list()) is not None:
+                callbacks.callbacks = members
+                for name, method in before.items():
+                    setattr(callbacks, name, method) if method else vars(callbacks).pop(name, None)
+
+        self._patches.on_undo(restore)
+
+    def _bound(self, name: str, hook: Callable[..., None], inner: Any) -> Callable[..., None]:
+        """`inner` is another profiler's hook on the same list, if there is one."""
+
+        def original(callbacks: Any, *args: Any, **kwargs: Any) -> None:
+            if inner is not None:
+                inner(*args, **kwargs)
+            else:
+                getattr(type(callbacks), name)(callbacks, *args, **kwargs)
+
+        def method(*args: Any, **kwargs: Any) -> None:
+            try:
+                hook(original, self._list(), *args, **kwargs)
+            except BaseException:
+                self._top.end(failed=True)
+                raise
+
+        return method
+
+    @contextlib.contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self._top.end(failed=True)
+            raise
+
+    def _run_callbacks(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        top = self._top
+        top.in_callbacks = True
+        try:
+            with top.span("callbacks"):
+                original(*args, **kwargs)
+        finally:
+            top.in_callbacks = False
+
+    def _open_step(self, done: int) -> None:
+        """`done` batches of this epoch have run."""
+        call, stride = self._call, self._stride
+        length = self._lengths.get(call)
+        if length is None or done < length:
+            call.open_step(min(stride, length - done) if length else stride)
+
+    def _batch_ender(self, on_a_pool: bool) -> Callable[..., None]:
+        def end_batch(
+            original: Callable[..., Any], callbacks: Any, batch: int, logs: Any = None
+        ) -> None:
+            call = self._call
+            if on_a_pool:
+                call.expect_ready()
+            self._run_callbacks(original, callbacks, batch, logs)
+            call.close_step(
+                not on_a_pool, lambda: concurrent.futures.wait(getattr(callbacks, "_futures", ()))
+            )
+            self._open_step(batch + 1)
+
+        return end_batch
+
+    def _begin_epoch(
+        self, original: Callable[..., Any], callbacks: Any, epoch: int, logs: Any = None
+    ) -> None:
+        call, length = self._top, self._lengths[self._top]
+        if not self._planned:
+            # Only now is `initial_epoch` known.
+            self._planned = True
+            epochs = range(epoch + 1, self._epochs + 1) if self._epochs else None
+            call.plan(length * len(epochs) if length and epochs else None, self._stride, epochs)
+        self._run_callbacks(original, callbacks, epoch, logs)
+        call.begin_epoch(epoch + 1, length, self._stride)
+        self._open_step(0)
+
+    def _end_epoch(
+        self, original: Callable[..., Any], callbacks: Any, *args: Any, **kwargs: Any
+    ) -> None:
+        concurrent.futures.wait(getattr(callbacks, "_futures", ()))
+        self._top.pause()
+        self._run_callbacks(original, callbacks, *args, **kwargs)
+
+    def _begin_validation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        call = self._call = self._top.validation()
+        length = getattr(getattr(self._model, "_eval_epoch_iterator", None), "num_batches", None)
+        self._lengths = {self._top: self._lengths[self._top], call: length}
+        call.plan(length, self._stride)
+        if self._top.epoch:
+            call.begin_epoch(self._top.epoch, length, self._stride)
+        self._run_callbacks(original, *args, **kwargs)
+        self._open_step(0)
+
+    def _end_validation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self._call.pause()
+        self._run_callbacks(original, *args, **kwargs)
+        if self._call is not self._top:
+            self._call.end()
+        self._call = self._top
+
+    def _end(self, original: Callable[..., Any], callbacks: Any, *args: Any, **kwargs: Any) -> None:
+        concurrent.futures.wait(getattr(callbacks, "_futures", ()))
+        self._top.pause()
+        self._run_callbacks(original, callbacks, *args, **kwargs)
+        if self._top.ends_with_its_list:
+            self._top.end()

@@ -1,0 +1,110 @@
+"""The one engine behind the callback, the wrapper and the loop."""
+
+import atexit
+import contextlib
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+from kerasprof.backends import current_backend
+from kerasprof.config.schema import Config
+from kerasprof.config.windows import Window
+from kerasprof.errors import one_line, warn
+from kerasprof.hooks.call import Call
+from kerasprof.hooks.reporter import Reporter
+from kerasprof.hooks.run_clock import RunClock
+from kerasprof.hooks.schedule import Schedule
+from kerasprof.hooks.time_series import TimeSeries
+from kerasprof.hooks.tracing import Tracing
+
+
+class Phase:
+    """What a profiler keeps about one phase from call to call."""
+
+    def __init__(self, name: str, windows: Sequence[Window]) -> None:
+        self.name = name
+        self.schedule = Schedule(windows)
+        self.clock = RunClock()
+        self.lock = threading.Lock()
+
+    @property
+    def step_times(self) -> TimeSeries:
+        return self.clock.step_times
+
+    @property
+    def is_watched(self) -> bool:
+        """Whether any window is still to come."""
+        return bool(self.schedule.targets or self.schedule.waiting)
+
+
+class Engine:
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.backend = current_backend()
+        self.tracing = Tracing(self.backend)
+        self.reporter = Reporter(config, self.backend, self.tracing)
+        self.phases: dict[str, Phase] = {}
+        self.triggers: deque[int] = deque()
+        self.failed = False
+        self.call: Call | None = None
+        self._busy = threading.Lock()
+        _engines.add(self)
+
+    def phase(self, name: str, validating: bool = False) -> Phase:
+        windows = self.config.windows
+        if validating and not any(window.phase == name for window in windows):
+            return Phase(name, ())
+        if name not in self.phases:
+            # A hand-written loop is taken for training, unless the config speaks only of others.
+            phases = {window.phase for window in windows}
+            wanted = name
+            if name == "custom":
+                wanted = "train" if phases & {"train", None} else str(windows[0].phase)
+            self.phases[name] = Phase(name, [w for w in windows if w.phase in (None, wanted)])
+        return self.phases[name]
+
+    def begin(self, phase_name: str, models: list[Any], new_run: bool = False) -> Call | None:
+        """`None` if the engine is off or follows another call, in which case this one just runs."""
+        if self.failed:
+            return None
+        if not self._busy.acquire(blocking=False):
+            other = self.call
+            if self.tracing.target and other and other.thread != threading.get_ident():
+                self.reporter.disturbed.add(self.tracing.target)
+            return None
+        phase = self.phase(phase_name)
+        if new_run:
+            phase.clock = RunClock()
+        phase.clock.start()
+        self.call = Call(self, phase, models)
+        return self.call
+
+    def release(self, call: Call) -> None:
+        if self.call is call:
+            self.call = None
+            self._busy.release()
+
+    def fail(self, error: Exception) -> None:
+        self.failed = True
+        with contextlib.suppress(Exception):
+            self.tracing.stop(wait=False)
+        self.tracing.takes.clear()
+        warn(
+            f"profiling stopped, and the run goes on. This fault is kerasprof's: {one_line(error)}"
+        )
+
+
+_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
+
+
+@atexit.register
+def _close_engines() -> None:
+    """Windows that waited for more calls will get none."""
+    for engine in list(_engines):
+        with contextlib.suppress(Exception):
+            if engine.call:
+                engine.call.end(failed=True)
+            if not engine.failed:
+                engine.reporter.process_ends(list(engine.phases.values()))

@@ -1,0 +1,258 @@
+"""Open a mark around every layer's call, loss, metric and weight update while a profiler runs.
+
+The patches are on Keras's classes and never on the user's objects, so a model saves, clones and
+pickles as before. They are shared by all profilers and go when the last one stops.
+"""
+
+import contextlib
+import inspect
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import keras
+
+from kerasprof.backends import current_backend
+from kerasprof.backends.patches import Patches
+from kerasprof.backends.protocol import Compilation
+from kerasprof.hooks.layer_registry import family, number_of, owner_of_weight
+
+_LIBRARIES = frozenset({"keras", "kerasprof", "tensorflow", "jax", "jaxlib", "torch", "contextlib"})
+
+
+class Watcher(Protocol):
+    """A profiler, as the marks see it."""
+
+    @property
+    def models(self) -> list[Any]: ...
+
+    def compiled(self, compilation: Compilation) -> None: ...
+
+    def model_called(self, layers: frozenset[int] | None) -> None:
+        """An outermost call of these layers is about to run, directly or in a compiled function."""
+
+
+class _Open(threading.local):
+    layer: Any = None
+    """The innermost layer that is being called."""
+    marked = False
+    part = ""
+
+
+class Marking:
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._watchers: list[Watcher] = []
+        self._open = _Open()
+        self.patches = Patches()
+        self.optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
+        """Those that were seen to apply gradients."""
+
+    def add(self, watcher: Watcher) -> None:
+        with self._lock:
+            self._watchers = [*self._watchers, watcher]
+            if len(self._watchers) == 1:
+                self._install()
+
+    def remove(self, watcher: Watcher) -> None:
+        with self._lock:
+            self._watchers = [other for other in self._watchers if other is not watcher]
+            if not self._watchers:
+                self.patches.undo()
+
+    @contextlib.contextmanager
+    def watching(self, watcher: Watcher) -> Iterator[None]:
+        try:
+            self.add(watcher)
+            yield
+        finally:
+            self.remove(watcher)
+
+    # What a backend may ask and tell.
+
+    def _models(self) -> list[Any]:
+        return [model for watcher in self._watchers for model in watcher.models]
+
+    def layer_names(self) -> set[str]:
+        return {layer.name for model in self._models() for layer in family(model)}
+
+    def compiled(self, compilation: Compilation) -> None:
+        for watcher in self._watchers:
+            watcher.compiled(compilation)
+
+    def compiled_call(self, layers: frozenset[int] | None) -> None:
+        if self._open.layer is None:
+            for watcher in self._watchers:
+                watcher.model_called(layers)
+
+    # The patches.
+
+    def _install(self) -> None:
+        self._backend = current_backend()
+        patches = self.patches = Patches()
+        patches.around(keras.Layer, "__call__", self._call_layer)
+        patches.around(keras.Layer, "stateless_call", self._call_stateless)
+        patches.around(keras.Layer, "_open_name_scope", self._name_scope)
+        for base, methods, part in (
+            (keras.Loss, ["__call__"], "loss"),
+            (keras.Metric, ["update_state", "result"], "metrics"),
+        ):
+            for method in methods:
+                patches.around_all(base, method, self._part(part))
+        # Not `compute_loss`: Keras reads its signature, and models override it.
+        patches.around(keras.Model, "_compute_loss", self._part("loss"))
+        patches.around_all(keras.Optimizer, "scale_loss", self._part("loss"))
+        patches.around(keras.Model, "compute_metrics", self._part("metrics"))
+        base_optimizer = next(c for c in reversed(keras.Optimizer.__mro__) if "apply" in vars(c))
+        patches.around_all(base_optimizer, "apply", self._apply)
+        patches.around_all(base_optimizer, "update_step", self._update)
+        patches.around_all(base_optimizer, "_apply_weight_decay", self._decay)
+        if self._backend.name in ("tensorflow", "torch"):
+            loops = keras.src.backend
+            patches.around(loops.rnn if inspect.ismodule(loops.rnn) else loops, "rnn", self._recur)
+        self._backend.install(patches, self)
+
+    def _call_layer(
+        self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        return self._in_layer(original, layer, args, kwargs, 0)
+
+    def _call_stateless(
+        self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        return self._in_layer(original, layer, args, kwargs, 2)
+
+    def _in_layer(
+        self, original: Callable[..., Any], layer: Any, args: Any, kwargs: Any, skip: int
+    ) -> Any:
+        """`skip` is the number of arguments that come before the layer's inputs."""
+        state, backend = self._open, self._backend
+        outer = state.layer, state.marked
+        if state.layer is None and not _is_symbolic(args):
+            for watcher in self._watchers:
+                watcher.model_called(frozenset([number_of(layer)]))
+        state.layer, state.marked = layer, backend.wants_marks()
+        try:
+            if not state.marked:
+                return original(layer, *args, **kwargs)
+            with backend.scope(layer.name, number_of(layer)):
+                result = original(layer, *args, **kwargs)
+                outputs = result[0] if skip else result
+                with contextlib.suppress(Exception):  # Its shapes stay unknown.
+                    inputs = _leaves(args[skip:] or kwargs)
+                    backend.layer_called(inputs, _leaves(outputs), _user_line())
+            return result
+        finally:
+            state.layer, state.marked = outer
+
+    def _name_scope(self, original: Callable[..., Any], layer: Any) -> Any:
+        """The mark has the layer's name already; Keras's own scope would repeat it."""
+        scope = original(layer)
+        if self._open.layer is layer and self._open.marked and layer.built:
+            for attribute in ("_tf_name_scope", "_jax_name_scope"):
+                if hasattr(scope, attribute):
+                    setattr(scope, attribute, contextlib.nullcontext())
+        return scope
+
+    def _part(self, part: str) -> Callable[..., Any]:
+        def in_part(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            state = self._open
+            if state.part == part or not self._backend.wants_marks():
+                return original(*args, **kwargs)
+            outer, state.part = state.part, part
+            try:
+                with self._backend.scope(part, part):
+                    return original(*args, **kwargs)
+            finally:
+                state.part = outer
+
+        return in_part
+
+    def _apply(
+        self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        self.optimizers.add(optimizer)
+        return self._part("optimizer")(original, optimizer, *args, **kwargs)
+
+    def _weight_scope(self, optimizer: Any, variable: Any) -> Any:
+        with contextlib.suppress(Exception):  # The update stays outside any layer.
+            # TensorFlow hands over its own variable, or one replica's part of it.
+            weight = optimizer._trainable_variables[optimizer._get_variable_index(variable)]
+            if (layer := owner_of_weight(weight, self._models())) is not None:
+                scopes = contextlib.ExitStack()
+                if self._open.part != "optimizer":  # A strategy may update on another thread.
+                    scopes.enter_context(self._backend.scope("optimizer", "optimizer"))
+                scopes.enter_context(self._backend.scope(layer.name, number_of(layer)))
+                return scopes
+        return contextlib.nullcontext()
+
+    def _update(
+        self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        if not self._backend.wants_marks():
+            return original(optimizer, *args, **kwargs)
+        with self._weight_scope(optimizer, args[1] if len(args) > 1 else kwargs.get("variable")):
+            return original(optimizer, *args, **kwargs)
+
+    def _decay(self, original: Callable[..., Any], optimizer: Any, variables: Any) -> None:
+        builtin = original.__module__.startswith("keras.")
+        if optimizer.weight_decay is None or not builtin or not self._backend.wants_marks():
+            return original(optimizer, variables)
+        for variable in variables:
+            with self._weight_scope(optimizer, variable):
+                original(optimizer, [variable])
+        return None
+
+    def _recur(
+        self, original: Callable[..., Any], step: Callable[..., Any], *args: Any, **kwargs: Any
+    ) -> Any:
+        """Keras's loop first calls the cell once just to learn its shapes."""
+        if kwargs.get("unroll") or not self._backend.wants_marks():
+            return original(step, *args, **kwargs)
+        trial = [self._backend.scope("trial", "extra")]
+
+        def marked_step(*step_args: Any) -> Any:
+            with trial.pop() if trial else contextlib.nullcontext():
+                return step(*step_args)
+
+        marked_step.__module__ = original.__module__  # So that AutoGraph leaves it alone.
+        return original(marked_step, *args, **kwargs)
+
+
+def _leaves(nest: Any) -> list[Any]:
+    if isinstance(nest, tuple) and len(nest) == 1:
+        nest = nest[0]
+    return [nest] if hasattr(nest, "shape") else keras.tree.flatten(nest)
+
+
+def _is_symbolic(args: Any) -> bool:
+    return any(isinstance(leaf, keras.KerasTensor) for leaf in _leaves(args))
+
+
+def _user_line() -> str | None:
+    """The nearest line outside the frameworks, for the `code` view."""
+    frame: Any = sys._getframe(2)
+    while frame is not None:
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
+            return source_line(frame)
+        frame = frame.f_back
+    return None
+
+
+def source_line(frame: Any) -> str:
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    if Path(file).name.startswith("__autograph_generated_file"):
+        # AutoGraph runs a rewritten copy, and keeps a map back to what the user wrote.
+        caller = frame.f_back
+        while caller is not None and "converted_f" not in caller.f_locals:
+            caller = caller.f_back
+        origins = getattr(caller and caller.f_locals["converted_f"], "ag_source_map", {})
+        if origin := next((o for at, o in origins.items() if tuple(at) == (file, line)), None):
+            file, line = origin.loc.filename, origin.loc.lineno
+    return f"{file}:{line}"
+
+
+marking = Marking()

@@ -1,0 +1,171 @@
+"""`kerasprof.wrap`: a model's own interface, profiled."""
+
+import inspect
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import keras
+
+from kerasprof.errors import KerasProfError
+from kerasprof.hooks.call import Call
+from kerasprof.hooks.callback import KerasProfiler
+
+
+def wrap(model: Any, config: Any = None, **options: Any) -> "ProfiledModel":
+    """Profile a model's `fit`, `evaluate`, `predict`, `*_on_batch`, `generate` and direct calls.
+
+    `config` and `options` are those of `KerasProfiler`. Steps count on from call to call.
+    """
+    if isinstance(model, ProfiledModel):
+        model = model.__wrapped__
+    if not isinstance(model, keras.Layer):
+        raise KerasProfError(f"wrap takes a Keras model or layer, not a {type(model).__name__}.")
+    return ProfiledModel(model, KerasProfiler(config, **options))
+
+
+class ProfiledModel:
+    """Everything that it doesn't profile is the model's own."""
+
+    __wrapped__: Any
+    profiler: KerasProfiler
+
+    def __init__(self, model: Any, profiler: KerasProfiler) -> None:
+        vars(self).update(__wrapped__=model, profiler=profiler, _marked=set())
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__wrapped__, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self.__wrapped__, name, value)
+
+    def __dir__(self) -> list[str]:
+        return [*dir(self.__wrapped__), "profiler"]
+
+    def __repr__(self) -> str:
+        return f"<profiled {self.__wrapped__!r}>"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy or a pickle is of the model alone."""
+        return self.__wrapped__.__reduce_ex__(protocol)
+
+    def fit(self, *args: Any, **kwargs: Any) -> Any:
+        return run_with_callbacks(
+            self.profiler, self.__wrapped__, self.__wrapped__.fit, "train", args, kwargs
+        )
+
+    def evaluate(self, *args: Any, **kwargs: Any) -> Any:
+        model = self.__wrapped__
+        return run_with_callbacks(self.profiler, model, model.evaluate, "evaluate", args, kwargs)
+
+    def predict(self, *args: Any, **kwargs: Any) -> Any:
+        model = self.__wrapped__
+        return run_with_callbacks(self.profiler, model, model.predict, "predict", args, kwargs)
+
+    def train_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._one_step("train_on_batch", "train", args, kwargs)
+
+    def test_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._one_step("test_on_batch", "evaluate", args, kwargs)
+
+    def predict_on_batch(self, *args: Any, **kwargs: Any) -> Any:
+        return self._one_step("predict_on_batch", "predict", args, kwargs)
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        return self._one_step("generate", "predict", args, kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        engine = self.profiler._engine
+        symbolic = isinstance(args[0] if args else None, keras.KerasTensor)
+        if engine is None or symbolic or engine.backend.is_compiling():
+            return self.__wrapped__(*args, **kwargs)
+        return self._one_step("__call__", "predict", args, kwargs)
+
+    def _one_step(self, name: str, phase: str, args: Any, kwargs: Any) -> Any:
+        model, engine = self.__wrapped__, self.profiler._engine
+        method = getattr(model, name)
+        call = engine.begin(phase, [model]) if engine else None
+        if call is None:
+            return method(*args, **kwargs)
+        call.more_calls_expected = True
+        # A direct call hands back what the device is still working on; the others wait for it.
+        ready = name != "__call__" or not call.engine.backend.asynchronous
+        try:
+            call.plan(1)
+            schedule = call.phase.schedule
+            # Marks are needed when the step is compiled, and cost a little whenever they are on.
+            if name not in self._marked or schedule.count + 2 >= schedule.next_step:
+                self._marked.add(name)
+                call.use_marks()
+            call.open_step()
+            start = perf_counter()
+            result = method(*args, **kwargs)
+            seconds = call.model_seconds = perf_counter() - start
+            call.close_step(ready)
+            if ready:
+                _time_call(call, seconds, args, kwargs)
+        except BaseException:
+            call.end(failed=True)
+            raise
+        call.end()
+        return result
+
+
+def run_with_callbacks(
+    profiler: KerasProfiler,
+    model: Any,
+    method: Callable[..., Any],
+    phase: str,
+    args: Any,
+    kwargs: Any,
+) -> Any:
+    """Run `fit`, `evaluate` or `predict` with the profiler among its callbacks."""
+    engine = profiler._engine
+    call = engine.begin(phase, [model], new_run=phase == "train") if engine else None
+    if call is None:
+        return method(*args, **kwargs)
+    call.is_wrapped = True
+    profiler._handed.call = call
+    try:
+        args, kwargs = _with_profiler(profiler, model, phase, args, kwargs)
+        if phase != "train" and not call.phase.schedule.waiting:
+            # The first step starts with the call, and so includes Keras's setting up.
+            call.use_marks()
+            call.open_step(int(getattr(model, "steps_per_execution", 1) or 1))
+        start = perf_counter()
+        result = method(*args, **kwargs)
+        if phase == "predict":
+            _time_call(call, perf_counter() - start - call.own_seconds, args, kwargs)
+    except BaseException:
+        call.end(failed=True)
+        raise
+    finally:
+        vars(profiler._handed).pop("call", None)
+        profiler._catching.undo()
+    call.end()
+    return result
+
+
+def _time_call(call: Call, seconds: float, args: Any, kwargs: Any) -> None:
+    if call.phase.name == "predict" and not (call.was_traced and call.clock.has_first_call):
+        inputs = args[0] if args else kwargs.get("x")
+        first = inputs if hasattr(inputs, "shape") else next(iter(keras.tree.flatten(inputs)), None)
+        shape = getattr(first, "shape", None)
+        call.clock.add_call(seconds, call.model_seconds, shape[0] if shape else None)
+
+
+def _with_profiler(profiler: KerasProfiler, model: Any, phase: str, args: Any, kwargs: Any) -> Any:
+    name = "fit" if phase == "train" else phase
+    position = list(inspect.signature(getattr(keras.Model, name)).parameters).index("callbacks") - 1
+    given = args[position] if len(args) > position else kwargs.get("callbacks")
+    if isinstance(given, keras.callbacks.CallbackList):
+        # The user's own list is left as it is; a shallow copy takes the profiler.
+        callbacks = object.__new__(type(given))
+        vars(callbacks).update(vars(given), callbacks=[*given.callbacks, profiler])
+        profiler.set_model(model)
+    else:
+        others = keras.tree.flatten(given) if given else []
+        callbacks = [*(other for other in others if other is not profiler), profiler]
+    if len(args) > position:
+        return (*args[:position], callbacks, *args[position + 1 :]), kwargs
+    return args, {**kwargs, "callbacks": callbacks}

@@ -1,0 +1,1 @@
+"""Where a profile goes: the console, TensorBoard and files."""

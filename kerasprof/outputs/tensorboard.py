@@ -1,0 +1,91 @@
+"""TensorBoard's event files, written without TensorFlow."""
+
+import io
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from kerasprof.files import new_folder, write_new, write_whole
+from kerasprof.outputs.catalog import TensorBoardOptions
+from kerasprof.outputs.markdown import report_markdown
+from kerasprof.profile import Profile
+from kerasprof.views import Query
+from kerasprof.views.units import printable
+
+
+def write_events(
+    profile: Profile, views: Sequence[Query], options: TensorBoardOptions, logdir: Path
+) -> Path:
+    """One whole file for each profile, so that a reader never sees half of one."""
+    buffer = io.BytesIO()
+    writer = RecordWriter(buffer)
+    now = time.time()
+    writer.write(event_pb2.Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
+    for step, values in _summaries(profile, views, options):
+        event = event_pb2.Event(wall_time=now, step=step, summary=summary_pb2.Summary(value=values))
+        writer.write(event.SerializeToString())
+    # TensorBoard reads a folder's files in the order of their names.
+    name = f"events.out.tfevents.{int(now)}.{time.time_ns() % 10**9:09}.kerasprof"
+    return write_new(logdir / name, buffer.getvalue())
+
+
+def write_raw_trace(data: bytes, suffix: str, name: str, logdir: Path) -> Path:
+    """Where TensorBoard's own Profile tab looks for it."""
+    folder = new_folder(logdir / "plugins" / "profile" / name)
+    return write_whole(folder / f"{socket.gethostname()}{suffix}", data)
+
+
+def _summaries(
+    profile: Profile, views: Sequence[Query], options: TensorBoardOptions
+) -> Iterator[tuple[int, list[Any]]]:
+    for index, step in enumerate(profile.steps):
+        scalars = _scalars(profile, index, options.layers)
+        yield (
+            step.number,
+            [_scalar(f"{profile.phase}_{tag}", n) for tag, n in scalars if n is not None],
+        )
+    if profile.steps:
+        yield (
+            profile.steps[-1].number,
+            [_text(f"{profile.phase}_report", report_markdown(profile, views))],
+        )
+
+
+def _scalars(profile: Profile, index: int, top: int) -> Iterator[tuple[str, float | None]]:
+    """TensorBoard groups tags by their first part, and opens only the first group."""
+    step = profile.steps[index]
+    yield "breakdown_ms/step", step.wall_ms
+    yield from ((f"breakdown_ms/{part}", time) for part, time in step.breakdown.items())
+    times = [0.0] * len(profile.layers)
+    for op in profile.ops:
+        for row in op.chain:
+            times[row] += op.step_ms[index]
+    # A short batch has its part of the window's mean.
+    part = step.batch_size / profile.batch_size if step.batch_size and profile.batch_size else 1
+    rows = sorted(range(len(times)), key=lambda row: -(profile.layers[row].time_ms or 0))
+    for row in rows[: top or None]:
+        layer = profile.layers[row]
+        if layer.time_ms:
+            yield f"layer_time_ms/{layer.path}", times[row]
+        if layer.flops:
+            yield f"layer_flops/{layer.path}", layer.flops * part
+    if profile.flops is not None:
+        yield "total_flops/forward", (profile.forward_flops or 0) * part
+        yield "total_flops/backward", (profile.backward_flops or 0) * part
+
+
+def _scalar(tag: str, value: float) -> Any:
+    return summary_pb2.Summary.Value(tag=printable(tag), simple_value=value)
+
+
+def _text(tag: str, text: str) -> Any:
+    value = summary_pb2.Summary.Value(tag=tag)
+    value.metadata.plugin_data.plugin_name = "text"
+    value.tensor.dtype = types_pb2.DT_STRING
+    value.tensor.string_val.append(text.encode())
+    return value

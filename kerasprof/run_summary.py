@@ -1,0 +1,62 @@
+"""What the clocks that are always on say about a whole run."""
+
+from dataclasses import dataclass, field
+
+RUN_PARTS = ("compile", "steps", "validation", "callbacks", "kerasprof", "other")
+
+
+@dataclass(frozen=True, slots=True)
+class Compile:
+    """One trace or compilation of a function that calls the model."""
+
+    step: int
+    phase: str
+    function: str
+    time_ms: float
+    change: str = ""
+    """How its arguments differ from those of the compilation before; empty for the first."""
+
+
+@dataclass(slots=True)
+class Spread:
+    """Of all warm, untraced steps or calls. Percentiles are within 1% of the true ones."""
+
+    count: int
+    mean_ms: float
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    slowest: list[tuple[int, float]] = field(default_factory=list)
+    """The numbers and times of the slowest five."""
+    drift: float | None = None
+    """How much slower the last quarter was than the first: 0.1 is 10%."""
+
+
+@dataclass(slots=True)
+class Latency:
+    """Of the wrapper's calls, each from its start to its results."""
+
+    first_call_ms: float
+    calls: Spread | None = None
+    samples_per_second: float | None = None
+    overhead_ms: float | None = None
+    """The mean time of a call that is outside the model's own step function."""
+
+
+@dataclass(slots=True)
+class Run:
+    wall_ms: float
+    parts: dict[str, float]
+    """Milliseconds by `RUN_PARTS`. They add up to `wall_ms`."""
+    callbacks: dict[str, float] = field(default_factory=dict)
+    """Milliseconds by class name. They add up to `parts["callbacks"]`."""
+    steps: int = 0
+    calls: int = 1
+    finished: bool = False
+    """False while the run goes on, or if an exception ended it."""
+    step_times: Spread | None = None
+    compiles: list[Compile] = field(default_factory=list)
+    """The first hundred."""
+    recompiles: int = 0
+    recompile_ms: float = 0
+    latency: Latency | None = None

@@ -1,0 +1,1 @@
+"""Neutral records of what ran, and the readers that make them. No framework is imported here."""

@@ -1,0 +1,83 @@
+"""The marks that kerasprof puts into op names, and how an op's owner is read back from them.
+
+A mark is a readable name with a tag: `conv1.kp12` for layer number 12, `adam.kpoptimizer` for a
+part of the step. The tag survives what frameworks do to names (`conv1.kp12_1` for a second call,
+`transpose(jvp(conv1.kp12))` for a gradient), and no two layers share one.
+"""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+# Annotations that the hooks open around what isn't an op: `kerasprof:input`, `kerasprof:callbacks`.
+SPAN_PREFIX = "kerasprof:"
+
+_TAG = re.compile(r"\.kp(\d+|backward|optimizer|loss|metrics|communication|extra)")
+_LAYER_MARK = re.compile(r"([^/()]*)\.kp(\d+)")
+_GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
+_NOT_IN_A_GRAPH = re.compile(r"[^A-Za-z0-9_-]+")
+
+
+class Owner(NamedTuple):
+    """Whose work an op is."""
+
+    part: str
+    """A key of `Profile.breakdown`."""
+    layers: tuple[int, ...] = ()
+    """The numbers of the layers that were being called, outermost first."""
+    extra: bool = False
+    """Whether the model's definition could do without it: a recomputation, or a trial call."""
+    gradient: bool = False
+    """Whether it runs in the backward pass, as the gradient of a loss does too."""
+
+
+UNATTRIBUTED = Owner("unattributed")
+
+Resolver = Callable[[str], Owner | None]
+"""Gives the owner that an op's scope shows, or `None` if it shows none."""
+
+
+def mark(name: str, tag: int | str, *, in_graph: bool) -> str:
+    """`in_graph` keeps to the few characters that a TensorFlow graph takes in a scope."""
+    if in_graph:
+        name = _NOT_IN_A_GRAPH.sub("_", name).lstrip("_-") or "layer"
+    else:
+        # Tracers read `#` as the start of an annotation's metadata.
+        name = re.sub(r"[#()/\x00-\x1f]|\.(?=kp)", "_", name)
+    return f"{name}.kp{tag}"
+
+
+def is_gradient(scope: str) -> bool:
+    return _GRADIENT.search(scope) is not None
+
+
+def owner_of(scope: str) -> Owner | None:
+    """The owner that the marks in `scope` give."""
+    tags = _TAG.findall(scope)
+    if not tags:
+        return None
+    differentiated = is_gradient(scope)
+    gradient = differentiated or "backward" in tags
+    part = "backward" if gradient else "forward"
+    layers: list[int] = []
+    for tag in tags:
+        if tag.isdigit():
+            # Loop bodies repeat the scopes around them.
+            if int(tag) not in layers:
+                layers.append(int(tag))
+        elif tag not in ("backward", "extra") and not (tag == "metrics" and part == "loss"):
+            part, layers = tag, []
+    # The gradient of a recomputed op is needed, though its scope repeats the op's.
+    extra = ("extra" in tags and not differentiated) or "rematted_computation" in scope
+    return Owner(part, tuple(layers), extra, gradient)
+
+
+def layer_names(scope: str) -> dict[int, str]:
+    """The names that the marks in `scope` carry, by layer number."""
+    return {int(number): name for name, number in _LAYER_MARK.findall(scope)}
+
+
+def without_marks(scope: str, names: Callable[[int], str | None]) -> str:
+    """`scope` as the user would have written it, with each layer under its real name."""
+    named = _LAYER_MARK.sub(lambda found: names(int(found[2])) or found[1], scope)
+    return _TAG.sub("", named)

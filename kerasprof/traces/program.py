@@ -1,0 +1,86 @@
+"""A step's ops with their shapes and dataflow, before any compiler rewrote them."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+from kerasprof.traces.marks import Owner
+
+Shape = tuple[int | None, ...]
+
+
+@cache
+def dtype_bytes(dtype: str) -> float:
+    """0 for what has no fixed size, such as a string or a handle."""
+    bits = re.search(r"\d+", dtype)
+    return int(bits[0]) / 8 if bits else float(dtype == "bool")
+
+
+class Tensor(NamedTuple):
+    shape: Shape | None
+    dtype: str
+    id: int = 0
+    """The same for the op that makes it and the ops that read it; 0 where that isn't known."""
+
+    @property
+    def size(self) -> int | None:
+        if self.shape is None or None in self.shape:
+            return None
+        return math.prod(self.shape)  # type: ignore[arg-type]
+
+    @property
+    def bytes(self) -> int | None:
+        size = self.size
+        return None if size is None else math.ceil(size * dtype_bytes(self.dtype))
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return self.dtype if not dtype_bytes(self.dtype) else f"{self.dtype}[?]"
+        return f"{self.dtype}[{','.join('?' if d is None else str(d) for d in self.shape)}]"
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    name: str
+    type: str
+    owner: Owner | None
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    runs: float | None = 1
+    """How often it ran in the step; `None` in a loop or a branch that could not be followed."""
+    effect: bool = False
+    """Whether it matters even if nothing reads its outputs, as an assignment does."""
+    prunable: bool = True
+    """Whether the framework skips it when nothing needs it. Eager ops always run."""
+    twin: "Node | None" = None
+    """For a loop's last trip: the same op in the earlier trips, which is pruned with it or not."""
+
+
+class LayerCall(NamedTuple):
+    owner: Owner
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    runs: float | None = 1
+    source: str | None = None
+    """The user's `file:line` that made the call."""
+    kept_bytes: int | None = None
+    """What autodiff saved during the call, where the framework says so itself."""
+
+
+@dataclass(eq=False)
+class Program:
+    """Nodes come in an order in which they can run."""
+
+    nodes: list[Node] = field(default_factory=list)
+    calls: list[LayerCall] = field(default_factory=list)
+    results: set[int] = field(default_factory=set)
+    """The tensors that the step is run for."""
+    links: list[tuple[int, int]] = field(default_factory=list)
+    """Dataflow through no op, from one tensor to another, as in a loop's carried state."""
+    has_dataflow: bool = True
+    gaps: list[str] = field(default_factory=list)
+    """Why some of the step's ops are missing here."""

@@ -1,0 +1,113 @@
+"""What a tracer saw, in the same terms for every backend. Times are nanoseconds on its clock."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kerasprof.traces.marks import Owner
+
+HOST = "CPU:0"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TracedOp:
+    """What all runs of one op have in common. Readers make one object for each op."""
+
+    name: str
+    type: str
+    owner: Owner | None
+    device: str = HOST
+    kind: str = "compute"
+    """`compute`, `copy`, `collective`, or `container` for a loop that encloses other ops."""
+    source: str = ""
+    """The name of the framework's op behind it, as `Node.name` has it."""
+    inferred: bool = False
+    """Whether the owner comes from the program's dataflow and not from a name."""
+    fused: tuple[Owner, ...] = ()
+    """The owners of other work inside this kernel."""
+    shared_update: bool = False
+    """Whether it updates the weights of several layers at once."""
+
+
+class Event(NamedTuple):
+    op: TracedOp
+    start: float
+    end: float
+    track: str
+    """The thread or stream."""
+    launch: float
+    """When the host asked for it. This decides its step; without a queue it equals `start`."""
+
+
+class Span(NamedTuple):
+    """A stretch of host time that is no op."""
+
+    kind: str
+    """`callbacks`, `input`, `compile` or `framework`."""
+    start: float
+    end: float
+    owner: Owner | None = None
+    """For `framework`: the layer call that Python was in."""
+
+
+class StepSpan(NamedTuple):
+    number: int
+    start: float
+    end: float
+
+
+class Allocation(NamedTuple):
+    time: float
+    address: int
+    bytes: int
+    """Negative when memory is given back."""
+    device: str
+    op: TracedOp | None = None
+
+
+class Stage(NamedTuple):
+    """One run of one stage of a `tf.data` pipeline."""
+
+    path: str
+    start: float
+    end: float
+    track: str
+
+
+class ProgramRun(NamedTuple):
+    """One run of a compiled XLA program."""
+
+    launch: float
+    name: str
+    parameter_shapes: tuple[tuple[int, ...], ...]
+    scope: str
+    """The annotations that were open around the call."""
+
+
+@dataclass
+class DeviceInfo:
+    description: str = ""
+    peak_flops: dict[str, float] = field(default_factory=dict)
+    """FLOP/s by dtype, where the trace states them or what gives them."""
+    peak_bytes_per_second: float | None = None
+
+
+@dataclass
+class Trace:
+    events: list[Event] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    steps: list[StepSpan] = field(default_factory=list)
+    device_steps: list[StepSpan] = field(default_factory=list)
+    """Steps as a viewer derived them for a device, for traces with none on the host."""
+    allocations: list[Allocation] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    devices: dict[str, DeviceInfo] = field(default_factory=dict)
+    branch_runs: dict[tuple[str, int], int] = field(default_factory=dict)
+    """How often a loop's body (0) or a conditional's branch ran, by that op's name."""
+    fetches: list[tuple[float, int]] = field(default_factory=list)
+    """The time and the bytes of each batch that `tf.data` handed over."""
+    program_runs: list[ProgramRun] = field(default_factory=list)
+    compiled: bool = False
+    """Whether any op ran as part of an XLA program."""
+    blind: str = ""
+    """Why it has no ops, if no tracer could be used."""
+    notes: list[str] = field(default_factory=list)

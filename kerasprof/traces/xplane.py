@@ -1,0 +1,38 @@
+"""Read an XSpace, the trace that TensorFlow and JAX write, into a `Trace`."""
+
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from kerasprof.errors import KerasProfError
+from kerasprof.traces.marks import Resolver, owner_of
+from kerasprof.traces.protos import message_class, text
+from kerasprof.traces.records import Trace
+from kerasprof.traces.xplane_devices import read_device
+from kerasprof.traces.xplane_host import HostReader
+from kerasprof.traces.xplane_ops import OpTable, Plane
+
+
+def read_xspace(data: bytes, resolve: Resolver = owner_of) -> Trace:
+    try:
+        return _read(message_class("XSpace").FromString(data), resolve)
+    except DecodeError:
+        raise KerasProfError("The trace is cut short or damaged. Record it again.") from None
+
+
+def _read(space: Any, resolve: Resolver) -> Trace:
+    trace = Trace(notes=[f"The tracer said: {text(m)}" for m in (*space.errors, *space.warnings)])
+    planes = [Plane(proto) for proto in space.planes]
+    devices = [plane for plane in planes if plane.name.startswith("/device:")]
+    table = OpTable([plane for plane in planes if plane.name == "/host:metadata"], resolve)
+    host = HostReader(trace, table, find_launches=bool(devices))
+    for plane in planes:
+        if plane.name.startswith("/host:CPU"):
+            host.read(plane)
+        if any(value for key, value in plane.stats(plane.proto).items() if "dropped" in key):
+            trace.notes.append(f"The tracer dropped events on {plane.name}: op times are too low.")
+    host.finish()
+    for plane in devices:
+        read_device(plane, trace, table, host)
+    table.add_control_flow(trace)
+    return trace

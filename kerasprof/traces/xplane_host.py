@@ -1,0 +1,294 @@
+"""The host's threads in an XSpace: ops, steps, annotations, the input pipeline and memory."""
+
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kerasprof.traces.annotations import WHOLE_SCOPE, ScopeTimeline
+from kerasprof.traces.marks import SPAN_PREFIX
+from kerasprof.traces.protos import text
+from kerasprof.traces.records import (
+    HOST,
+    Allocation,
+    Event,
+    ProgramRun,
+    Span,
+    Stage,
+    StepSpan,
+    Trace,
+)
+from kerasprof.traces.xplane_ops import OpTable, Plane
+
+# The executor's own bookkeeping, and calls, whose ops have events of their own.
+_NOT_WORK = re.compile(
+    r"_(Device)?(Arg|Retval)$|NoOp$|_(Host)?(Send|Recv)$|(Stateful)?PartitionedCall$|_?Xla(Run|Launch)$"
+    r"|__(inference|forward|backward)|Optional|RemoteCall$|_XlaCompile$|_EagerConst$"
+)
+_INPUT_OPS = re.compile(r"(MultiDevice)?Iterator|MakeIterator|Anonymous.*Iterator|Delete.*Iterator")
+_XLA_COMPILER = re.compile(
+    r"(backend_compile.*|lower_sharding_computation|trace_to_jaxpr.*|\w+Compiler::.*|HLO passes .*)$"
+)
+
+_Handler = Callable[[Any, float, float], None]
+
+
+@dataclass
+class _Thread:
+    name: str
+    annotations: list[tuple[float, float, str]] = field(default_factory=list)
+    graph_ops: list[tuple[float, float, str, str]] = field(default_factory=list)
+    eager_ops: list[tuple[float, float, str]] = field(default_factory=list)
+    xla_ops: list[tuple[float, float, dict[str, Any]]] = field(default_factory=list)
+    executors: list[tuple[float, float, Any]] = field(default_factory=list)
+    """Stretches in which it ran one graph function, with that function's run id."""
+    dispatches: list[tuple[float, float, str]] = field(default_factory=list)
+    allocations: list[tuple[float, int, dict[str, Any]]] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+    has_steps: bool = False
+    scopes: ScopeTimeline = field(default_factory=ScopeTimeline)
+
+
+class HostReader:
+    """`read` sorts events by kind. `finish` makes ops of them, once every annotation is known."""
+
+    def __init__(self, trace: Trace, table: OpTable, find_launches: bool) -> None:
+        self._trace = trace
+        self._table = table
+        self._find_launches = find_launches
+        self._threads: list[_Thread] = []
+        self._main = _Thread("")
+        self._thunk_ends: dict[Any, float] = {}
+        self._pipeline_runs: set[Any] = set()
+        self._launches: dict[Any, tuple[float, _Thread]] = {}
+        self._calls: list[float] = []
+        self._device_runs: set[tuple[Any, int]] = set()
+        self._runs: dict[tuple[Any, Any], tuple[float, str]] = {}
+
+    def read(self, plane: Plane) -> None:
+        for number, line in enumerate(plane.proto.lines):
+            thread = _Thread(f"{text(line.name).rsplit('/', 1)[0] or 'thread'} {number}")
+            self._threads.append(thread)
+            handlers: dict[int, _Handler | None] = {}
+            origin = line.timestamp_ns
+            for event in line.events:
+                kind = event.metadata_id
+                if kind not in handlers:
+                    handlers[kind] = self._handler(plane, thread, event)
+                if handler := handlers[kind]:
+                    start = origin + event.offset_ps / 1000
+                    handler(event, start, start + event.duration_ps / 1000)
+
+    def _handler(self, plane: Plane, thread: _Thread, first: Any) -> _Handler | None:
+        """What to do with each event that has the name of `first`."""
+        metadata = plane.metadata.get(first.metadata_id)
+        if metadata is None:
+            return None
+        name, kernel = text(metadata.name), text(metadata.display_name)
+        stats, trace = plane.stats, self._trace
+        known = stats(first)
+
+        def span(kind: str) -> _Handler:
+            return lambda _, start, end: thread.spans.append(Span(kind, start, end))
+
+        if "hlo_op" in known:
+            return lambda event, start, end: thread.xla_ops.append((start, end, stats(event)))
+        if name.startswith("end: "):
+            return lambda event, _, end: self._thunk_ends.update({stats(event).get("_c"): end})
+        if "step_num" in known:
+            thread.has_steps = True
+            return lambda event, start, end: self._add_step(stats(event), start, end)
+        if name.startswith(SPAN_PREFIX):
+            return span(name.removeprefix(SPAN_PREFIX))
+        if name.startswith("Iterator::"):
+            return lambda _, start, end: trace.stages.append(Stage(name, start, end, thread.name))
+        if kernel and name.endswith(f":{kernel}"):
+            if _INPUT_OPS.match(kernel):
+                return span("input")
+            if _NOT_WORK.match(kernel):
+                return None
+            op = name.removesuffix(f":{kernel}")
+            return lambda _, start, end: thread.graph_ops.append((start, end, op, kernel))
+        if "tf_function_call" in known:
+            return lambda event, start, end: thread.spans.append(
+                Span(_call_kind(stats(event)), start, end)
+            )
+        if name.startswith("PjitFunction("):
+            return lambda _, start, end: thread.dispatches.append((start, end, name[13:-1]))
+        if name.startswith("EagerLocalExecute: "):
+            kernel = name.removeprefix("EagerLocalExecute: ")
+            if _INPUT_OPS.match(kernel):
+                return span("input")
+            if _NOT_WORK.match(kernel):
+                return span("framework")
+            return lambda _, start, end: thread.eager_ops.append((start, end, kernel))
+        if ".kp" in name or name.startswith(WHOLE_SCOPE):
+            return lambda _, start, end: thread.annotations.append((start, end, name))
+        if "element_size" in known:
+            return lambda event, start, end: self._add_fetch(thread, stats(event), start, end)
+        if name in ("MemoryAllocation", "MemoryDeallocation"):
+            sign = 1 if name == "MemoryAllocation" else -1
+            return lambda event, start, _: thread.allocations.append((start, sign, stats(event)))
+        if name == "ExecutorState::Process":
+            return lambda event, start, end: thread.executors.append((start, end, event))
+        if name.startswith("InstantiatedCapturedFunction"):
+            return lambda event, *_: self._pipeline_runs.add(stats(event).get("id"))
+        if name == "tf.function-graph_building" or _XLA_COMPILER.match(name):
+            return span("compile")
+        if self._find_launches and "correlation_id" in known:
+            return lambda event, start, _: self._launches.update(
+                {stats(event).get("correlation_id"): (start, thread)}
+            )
+        return None
+
+    def _add_step(self, stats: dict[str, Any], start: float, end: float) -> None:
+        if isinstance(stats.get("step_num"), int):
+            self._trace.steps.append(StepSpan(stats["step_num"], start, end))
+
+    def _add_fetch(self, thread: _Thread, stats: dict[str, Any], start: float, end: float) -> None:
+        if isinstance(stats.get("element_size"), int) and not _is_pipeline(thread):
+            self._trace.fetches.append((start, stats["element_size"]))
+            thread.spans.append(Span("input", start, end))
+
+    def finish(self) -> None:
+        threads, trace = self._threads, self._trace
+        for thread in threads:
+            thread.scopes = ScopeTimeline(thread.annotations)
+        stepping = [thread for thread in threads if thread.has_steps]
+        self._main = max(stepping or threads, key=lambda t: len(t.annotations), default=self._main)
+        self._match_runs()
+        for thread in threads:
+            self._add_allocations(thread)
+            if _is_pipeline(thread):
+                continue
+            # Other Python threads are loaders, unless they are a strategy's replicas.
+            runs_the_step = (
+                thread.has_steps
+                or not stepping
+                or any(
+                    owner and owner.gradient
+                    for owner in (self._table.resolve(a[2]) for a in thread.annotations)
+                )
+            )
+            if runs_the_step:
+                trace.spans += thread.scopes.spans(self._table.resolve)
+                trace.spans += (Span("framework", s, e) for s, e, _ in thread.dispatches)
+                self._add_eager_ops(thread)
+            if runs_the_step or not thread.eager_ops:
+                trace.spans += thread.spans
+            self._add_graph_ops(thread)
+            self._add_xla_ops(thread)
+
+    def launch(self, correlation: Any) -> tuple[float, str] | None:
+        """When the host launched a device's kernel, and the annotations open then."""
+        if correlation not in self._launches:
+            return None
+        time, thread = self._launches[correlation]
+        return time, (thread.scopes or self._main.scopes).at(time)
+
+    def _add_eager_ops(self, thread: _Thread) -> None:
+        busy_until = 0.0
+        for start, end, kernel in sorted(thread.eager_ops):
+            if start >= busy_until:
+                op = self._table.tensorflow(kernel, kernel, thread.scopes.at(start))
+                self._trace.events.append(Event(op, start, end, thread.name, start))
+                busy_until = end
+
+    def _add_graph_ops(self, thread: _Thread) -> None:
+        # An eager op may repeat itself as a one-op graph, and `tf.data` borrows the step's threads.
+        skipped = sorted(
+            [(start, end) for start, end, _ in thread.eager_ops]
+            + [(s.start, s.end) for s in self._trace.stages if s.track == thread.name]
+            + [(s, e) for s, e, event in thread.executors if self._is_pipeline_run(event)]
+        )
+        starts, reach = [start for start, _ in skipped], [0.0]
+        for _, end in skipped:
+            reach.append(max(reach[-1], end))
+        outer = self._main.scopes.at
+        for start, end, name, kernel in thread.graph_ops:
+            if not skipped or reach[bisect_right(starts, start)] <= start:
+                op = self._table.tensorflow(name, kernel, outer(start))
+                self._trace.events.append(Event(op, start, end, thread.name, start))
+
+    def _is_pipeline_run(self, event: Any) -> bool:
+        runs = self._pipeline_runs
+        return bool(runs) and any(
+            (s.int64_value or s.uint64_value) in runs for s in event.stats[:1]
+        )
+
+    def _add_xla_ops(self, thread: _Thread) -> None:
+        for start, end, stats in thread.xla_ops:
+            program = stats.get("program_id")
+            launch, outer = self._runs.get((program, stats.get("run_id")), (start, None))
+            if outer is None:
+                outer = self._main.scopes.at(start)
+            op = self._table.xla(program, str(stats["hlo_op"]), outer, HOST)
+            # A kernel that uses the thread pool returns at once; its end is an event of its own.
+            end = max(end, self._thunk_ends.get(stats.get("_p", ""), end))
+            self._trace.events.append(Event(op, start, end, thread.name, launch))
+            self._trace.compiled = True
+
+    def _match_runs(self) -> None:
+        """JAX queues its programs. Each function's runs start in the order of its calls."""
+        calls: dict[str, list[float]] = defaultdict(list)
+        main = self._main
+        names = ScopeTimeline((start, end, name) for start, end, name in main.dispatches)
+        for start, _, name in sorted(set(main.dispatches)):
+            if names.at(start) == name:
+                self._calls.append(start)
+                calls[re.sub(r"\W", "", name).strip("_")].append(start)
+        first: dict[tuple[Any, Any], tuple[float, str]] = {}
+        for thread in self._threads:
+            for start, _, stats in thread.xla_ops:
+                run = stats.get("program_id"), stats.get("run_id", -1)
+                if run[1] != -1 and (run not in first or start < first[run][0]):
+                    first[run] = start, str(stats.get("hlo_module", ""))
+        taken: dict[str, int] = defaultdict(int)
+        for run, (start, module) in sorted(first.items(), key=lambda item: item[1][0]):
+            name = re.sub(r"\W", "", module.removeprefix("jit_")).strip("_")
+            waiting = calls[name][taken[name] : taken[name] + 1]
+            launch = waiting[0] if waiting and waiting[0] <= start else start
+            taken[name] += launch != start
+            self._runs[run] = launch, main.scopes.at(launch)
+            self._add_program_run(run[0], *self._runs[run])
+
+    def add_kernel_of(self, program: Any, launch: float, outer: str) -> None:
+        """A device's kernels are launched inside the call that runs their program."""
+        call = bisect_right(self._calls, launch) - 1
+        if call >= 0 and (program, call) not in self._device_runs:
+            self._device_runs.add((program, call))
+            self._add_program_run(program, self._calls[call], outer)
+
+    def _add_program_run(self, program: Any, launch: float, outer: str) -> None:
+        if module := self._table.module(program, outer):
+            run = ProgramRun(launch, module.name, module.parameter_shapes, outer)
+            self._trace.program_runs.append(run)
+
+    def _add_allocations(self, thread: _Thread) -> None:
+        ops = sorted(
+            [(start, end, name, kernel) for start, end, name, kernel in thread.graph_ops]
+            + [(start, end, kernel, kernel) for start, end, kernel in thread.eager_ops]
+            if thread.allocations and not _is_pipeline(thread)
+            else []
+        )
+        starts = [op[0] for op in ops]
+        for time, sign, stats in thread.allocations:
+            size, address = stats.get("requested_bytes"), stats.get("addr")
+            if not isinstance(size, int) or not isinstance(address, int):
+                continue
+            op = None
+            if sign > 0 and (i := bisect_right(starts, time) - 1) >= 0 and time <= ops[i][1]:
+                op = self._table.tensorflow(*ops[i][2:], self._main.scopes.at(time))
+            gpu = re.match(r"GPU_(\d+)", str(stats.get("allocator_name")))
+            device = f"GPU:{gpu[1]}" if gpu else HOST
+            self._trace.allocations.append(Allocation(time, address, sign * size, device, op))
+
+
+def _is_pipeline(thread: _Thread) -> bool:
+    return thread.name.startswith("tf_data")
+
+
+def _call_kind(stats: dict[str, Any]) -> str:
+    return "compile" if str(stats.get("tf_function_call")).startswith("traced") else "framework"

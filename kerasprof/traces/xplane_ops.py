@@ -1,0 +1,142 @@
+"""From the names in an XSpace to `TracedOp`s: one object for each op, however often it ran."""
+
+import re
+from collections import Counter
+from functools import cache
+from typing import Any
+
+from kerasprof.traces import tf_names
+from kerasprof.traces.annotations import join
+from kerasprof.traces.hlo import COLLECTIVES, CONTAINERS, HloModule, HloOp
+from kerasprof.traces.marks import Owner, Resolver
+from kerasprof.traces.protos import text
+from kerasprof.traces.records import HOST, Trace, TracedOp
+
+COMMUNICATION = Owner("communication")
+
+_TF_COLLECTIVES = ("Collective", "Nccl")
+_TF_CONTAINERS = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Case"})
+
+
+class Plane:
+    def __init__(self, proto: Any) -> None:
+        self.proto = proto
+        self.name = text(proto.name)
+        self.stat_names = {entry.key: text(entry.value.name) for entry in proto.stat_metadata}
+        self.metadata = {entry.key: entry.value for entry in proto.event_metadata}
+
+    def stats(self, holder: Any) -> dict[str, Any]:
+        found = {}
+        names = self.stat_names
+        for stat in holder.stats:
+            if kind := stat.WhichOneof("value"):
+                value = getattr(stat, kind)
+                if kind == "ref_value":
+                    value = names.get(value, "")
+                elif kind == "str_value":
+                    value = text(value)
+                found[names.get(stat.metadata_id, "")] = value
+        return found
+
+
+class OpTable:
+    def __init__(self, metadata_planes: list[Plane], resolve: Resolver) -> None:
+        self.resolve = cache(resolve)
+        self._serialized: dict[str, bytes] = {}
+        for plane in metadata_planes:
+            for metadata in plane.metadata.values():
+                program = re.search(r"\((-?\d+)\)$", text(metadata.name))
+                proto = plane.stats(metadata).get("Hlo Proto")
+                if program and isinstance(proto, bytes):
+                    self._serialized[_program_key(program[1])] = proto
+        self._modules: dict[tuple[str, str], HloModule | None] = {}
+        self._ops: dict[tuple[str, ...], TracedOp] = {}
+        self._branches: dict[TracedOp, tuple[str, int]] = {}
+
+    def module(self, program: object, outer: str = "") -> HloModule | None:
+        key = _program_key(program), outer
+        if key not in self._modules:
+            data = self._serialized.get(key[0])
+            self._modules[key] = (
+                HloModule(data, lambda scope: self.resolve(join(outer, scope))) if data else None
+            )
+        return self._modules[key]
+
+    def tensorflow(
+        self, name: str, kernel: str, outer: str, device: str = HOST, kind: str = ""
+    ) -> TracedOp:
+        """An op of a graph or an eager one, launched inside the annotations `outer`."""
+        key = name, kernel, outer, device, kind
+        if key not in self._ops:
+            scope = join(outer, name)
+            owner = self.resolve(scope)
+            if kernel.startswith(_TF_COLLECTIVES):
+                owner, kind = COMMUNICATION, "collective"
+            op = self._ops[key] = TracedOp(
+                name=scope,
+                type=tf_names.plain_type(kernel),
+                owner=owner,
+                device=device,
+                kind=kind or ("container" if kernel in _TF_CONTAINERS else "compute"),
+                source=join(outer, tf_names.source_name(name)),
+            )
+            branch = tf_names.branch_of(name)
+            if branch and kernel not in tf_names.CONTROL_FLOW and device == HOST:
+                self._branches[op] = branch
+        return self._ops[key]
+
+    def xla(
+        self, program: object, name: str, outer: str, device: str, scope: str = "", kind: str = ""
+    ) -> TracedOp:
+        """An instruction. `scope` is what the event itself says, for a trace without programs."""
+        key = str(program), name, outer, device, kind, "xla"
+        if key not in self._ops:
+            module = self.module(program, outer)
+            found = module.op(name) if module else None
+            if found is None:
+                found = HloOp(
+                    re.sub(r"[._]\d+$", "", name), scope, self.resolve(join(outer, scope))
+                )
+            owner = found.owner or self.resolve(outer)
+            if found.opcode.startswith(COLLECTIVES):
+                owner, kind = COMMUNICATION, "collective"
+            elif found.opcode in CONTAINERS and not device.startswith("GPU"):
+                kind = "container"
+            source = join(outer, found.scope)
+            op = self._ops[key] = TracedOp(
+                name=f"{source} [{name}]" if source else name,
+                type=found.opcode,
+                owner=owner,
+                device=device,
+                kind=kind or "compute",
+                source=source,
+                inferred=found.inferred and kind != "collective",
+                fused=found.fused,
+                shared_update=found.shared_update,
+            )
+            if module and (branch := module.branch_of(name)):
+                self._branches[op] = branch
+        return self._ops[key]
+
+    def add_control_flow(self, trace: Trace) -> None:
+        """A branch ran as often as most of the ops right inside it."""
+        if not self._branches:
+            return
+        runs = Counter(event.op for event in trace.events if event.op in self._branches)
+        by_branch: dict[tuple[tuple[str, int], str], Counter[int]] = {}
+        programs = {op: key[0] for key, op in self._ops.items() if key[-1] == "xla"}
+        for op, count in runs.items():
+            place = self._branches[op], programs.get(op, "")
+            by_branch.setdefault(place, Counter())[count] += 1
+        for (branch, _), counts in by_branch.items():
+            trace.branch_runs[branch] = (
+                trace.branch_runs.get(branch, 0) + counts.most_common()[0][0]
+            )
+
+
+def _program_key(program: Any) -> str:
+    """One id is written signed in some places and unsigned in others."""
+    try:
+        return str(int(program) % 2**64)
+    except (TypeError, ValueError, OverflowError):
+        return ""

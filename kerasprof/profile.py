@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.resources import Advice, InputStage, Memory, Peaks, Straggler
 from kerasprof.run_summary import Run
 
 if TYPE_CHECKING:
@@ -245,11 +246,24 @@ class Profile:
     params: int | None = None
     trainable_params: int | None = None
 
+    memory: Memory = field(default_factory=Memory)
+    peaks: Peaks | None = None
+    input_source: str | None = None
+    """`arrays`, `tf.data`, `PyDataset`, `generator` or `DataLoader`."""
+    input_stages: list[InputStage] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    """Such as `optimizer` and `steps_per_execution`, for the advisor."""
     run: Run | None = None
+
     worker: int = 0
     workers: int = 1
     replicas: int = 1
     """Among how many devices, of all workers, a batch is split."""
+    figures_for: str = ""
+    """With several replicas: whether batch size and FLOPs are a `replica`'s, a `worker`'s or `global`."""
+    worker_profiles: "list[Profile]" = field(default_factory=list)
+    """In a joined profile, each worker's own. The joined figures are the first of them."""
+    straggler: Straggler | None = None
 
     unknown: dict[str, str] = field(default_factory=dict)
     """For each kind of figure that is `None`, the reason."""
@@ -268,6 +282,43 @@ class Profile:
     @property
     def samples_per_second(self) -> float | None:
         return 1000 * self.batch_size / self.step_ms if self.batch_size and self.step_ms else None
+
+    @property
+    def mfu(self) -> float | None:
+        """The step's share of the peak FLOP/s: the time its products need at the peak, over its own."""
+        if self.peaks is None or not self.step_ms or self.flops is None:
+            return None
+        seconds = 0.0
+        for op in self.counted_ops:
+            if op.flops and op.part in PASSES:
+                if not (peak := self.peaks.flops_for(op.dtype)):
+                    return None
+                seconds += op.flops / peak
+        return seconds * 1e3 / self.step_ms / self.devices_at_work
+
+    @property
+    def devices_at_work(self) -> int:
+        """Among how many accelerators this profile's FLOPs are split; 1 on a CPU."""
+        return max(
+            1, sum(name != "CPU:0" and bool(d.kernel_ms) for name, d in self.devices.items())
+        )
+
+    @property
+    def advice(self) -> list[Advice]:
+        """What to change, with the largest saving first."""
+        from kerasprof.advisor import advise
+
+        return advise(self)
+
+    def largest_batch(self, gigabytes: float) -> int | None:
+        """The largest batch whose estimated peak fits in this many GB (10⁹ bytes)."""
+        if (
+            isinstance(gigabytes, bool)
+            or not isinstance(gigabytes, int | float)
+            or not 0 < gigabytes < 1e9
+        ):
+            raise KerasProfError(f"largest_batch takes a number of gigabytes, not {gigabytes!r}.")
+        return self.memory.largest_batch(gigabytes * 1e9)
 
     def layer(self, name_or_path: str) -> Layer:
         """The row with this path, or else the only one with this name or this end of a path."""

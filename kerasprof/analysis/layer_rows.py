@@ -47,7 +47,7 @@ class LayerRows:
 
     def add_times(self, times: StepTimes, eager: bool) -> None:
         self.zero(*_TIME_FIELDS)
-        forward_ran = set()
+        forward_ran: set[int] = set()
         for op in times.ops:
             if op.part not in PASSES:
                 continue

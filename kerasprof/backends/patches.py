@@ -63,7 +63,7 @@ def _put(holder: Any, name: str, value: Any) -> None:
         vars(holder)[name] = value
 
 
-def _family(cls: type) -> Iterator[type]:
+def _family(cls: Any) -> Iterator[type]:
     yield cls
     for subclass in cls.__subclasses__():
         yield from _family(subclass)

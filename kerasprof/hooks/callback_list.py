@@ -37,7 +37,7 @@ def catch_next_list(callback: Any, begin: Begin) -> Patches:
     """The patches last until the list begins, which Keras has it do right after it is made."""
     patches = Patches()
     reference = weakref.ref(callback)
-    begin_ref = weakref.WeakMethod(begin)  # type: ignore[arg-type]
+    begin_ref = weakref.WeakMethod(begin)
 
     def catcher(kind: str) -> Callable[..., Any]:
         def on_begin(original: Callable[..., Any], callbacks: Any, logs: Any = None) -> Any:

@@ -106,6 +106,7 @@ class Reporter:
     def call_ended(self, call: "Call", failed: bool) -> None:
         if call.was_traced:
             self._models = call.models
+        self._report_lone_step(call.phase)
         is_inference = call.phase.name in ("predict", "evaluate")
         more = call.more_calls_expected or (is_inference and call.steps == 1)
         if not failed and (more or (is_inference and call.is_wrapped and self._has_length)):
@@ -117,35 +118,43 @@ class Reporter:
             phases.append(call.engine.phases["evaluate"])
         for phase in phases:
             self._leave_unfinished(phase, quietly=failed)
-        if not failed:
-            self._warn_of_other_phases(call.engine.phases)
         self._update(finished=not failed)
 
     def process_ends(self, phases: list["Phase"]) -> None:
         for phase in phases:
             self._leave_unfinished(phase, quietly=False)
+        if phases:
+            self._warn_of_other_phases([phase.name for phase in phases])
         self._update(finished=True)
 
-    def _warn_of_other_phases(self, ran: dict[str, "Phase"]) -> None:
+    def _warn_of_other_phases(self, ran: list[str]) -> None:
         wanted = {window.phase for window in self.config.windows}
         if not wanted & {None, *ran} and "custom" not in ran:
             self._warn_once(
                 "phase",
-                f"the windows are for {' and '.join(sorted(map(str, wanted)))}, and so far only "
+                f"the windows are for {' and '.join(sorted(map(str, wanted)))}, and only "
                 f"{' and '.join(ran)} ran, so nothing was traced. If that isn't meant, change `phase`.",
             )
+
+    def _report_lone_step(self, phase: "Phase") -> None:
+        """A call of unknown length turned out to have only its first step."""
+        takes = self.tracing.takes
+        for target in phase.schedule.targets:
+            alone = target.replaces
+            if alone and alone in takes and target not in takes:
+                self._report(phase, alone, partial=False)
+                del takes[alone]
 
     def _leave_unfinished(self, phase: "Phase", quietly: bool) -> None:
         """Report what there is of each window. A later call may still finish it."""
         schedule, takes = phase.schedule, self.tracing.takes
         for target in list(schedule.targets):
-            alone = target.replaces
             if target in takes:
                 reported = self._latest.get(target)
                 if reported is None or reported.steps[-1].number < schedule.count:
-                    self._report(phase, target, partial=target.asked_for or not alone or quietly)
-            elif alone and alone.only_if_alone and alone in takes and alone not in self._latest:
-                self._report(phase, alone, partial=False)
+                    self._report(
+                        phase, target, partial=target.asked_for or not target.replaces or quietly
+                    )
             if not quietly and (target.asked_for or target not in takes):
                 self._unreached(phase, target, schedule.count)
             self._told.add(target)

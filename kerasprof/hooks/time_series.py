@@ -1,8 +1,10 @@
 """The spread of any number of durations, in memory that doesn't grow with them."""
 
 import heapq
+import itertools
 import math
 import statistics
+from bisect import bisect_left
 from collections import Counter, deque
 
 from kerasprof.run_summary import Spread
@@ -60,18 +62,12 @@ class TimeSeries:
         drift = None
         if quarter >= 5:
             drift = statistics.median(times[-quarter:]) / statistics.median(times[:quarter]) - 1
-        return Spread(
-            self.count,
-            self._total / self.count,
-            *(self._percentile(share) for share in (0.5, 0.9, 0.99)),
-            slowest=[(number, ms) for ms, number in sorted(self._slowest, reverse=True)],  # type: ignore[misc]
-            drift=drift,  # type: ignore[misc]
-        )
+        p50, p90, p99 = map(self._percentile, (0.5, 0.9, 0.99))
+        slowest = [(number, ms) for ms, number in sorted(self._slowest, reverse=True)]
+        return Spread(self.count, self._total / self.count, p50, p90, p99, slowest, drift)
 
     def _percentile(self, share: float) -> float:
-        rank, seen = math.ceil(share * self.count), 0
-        for bucket, count in sorted(self._buckets.copy().items()):
-            seen += count
-            if seen >= rank:
-                break
+        buckets, counts = zip(*sorted(self._buckets.copy().items()), strict=True)
+        ranks = list(itertools.accumulate(counts))
+        bucket = buckets[bisect_left(ranks, share * ranks[-1])]
         return min(math.exp(bucket / _BUCKETS_PER_E), max(self._slowest)[0])

@@ -48,7 +48,7 @@ def report(profile: Profile, views: Sequence[Query], ascii_only: bool = False) -
 def _bars(profile: Profile, block: str) -> Grid:
     grid = Grid.grid(padding=(0, 2))
     for justify in ("left", "right", "right", "left"):
-        grid.add_column(justify=justify)  # type: ignore[arg-type]
+        grid.add_column(justify=justify)
     for row in summary.breakdown_table(profile).rows:
         time = "?" if row["time_ms"] is None else f"{number(row['time_ms'])} ms"
         bar = Text(block * round((row["share"] or 0) * _BAR_WIDTH), style="cyan")

@@ -49,7 +49,7 @@ class Node:
     owner: Owner | None
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    attrs: Mapping[str, Any] = field(default_factory=dict)
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
     runs: float | None = 1
     """How often it ran in the step; `None` in a loop or a branch that could not be followed."""
     effect: bool = False

@@ -126,7 +126,7 @@ class HostReader:
             return lambda _, start, end: thread.eager_ops.append((start, end, kernel))
         if ".kp" in name or name.startswith(WHOLE_SCOPE):
             return lambda _, start, end: thread.annotations.append((start, end, name))
-        if "element_size" in known:
+        if name.startswith("IteratorGetNext") and name.endswith("::DoCompute"):
             return lambda event, start, end: self._add_fetch(thread, stats(event), start, end)
         if name in ("MemoryAllocation", "MemoryDeallocation"):
             sign = 1 if name == "MemoryAllocation" else -1
@@ -148,9 +148,14 @@ class HostReader:
             self._trace.steps.append(StepSpan(stats["step_num"], start, end))
 
     def _add_fetch(self, thread: _Thread, stats: dict[str, Any], start: float, end: float) -> None:
-        if isinstance(stats.get("element_size"), int) and not _is_pipeline(thread):
-            self._trace.fetches.append((start, stats["element_size"]))
-            thread.spans.append(Span("input", start, end))
+        # A graph's fetch waits on a thread of its own.
+        for_the_step = not _is_pipeline(thread) or thread.name.startswith(
+            "tf_data_iterator_get_next"
+        )
+        if for_the_step:
+            self._trace.spans.append(Span("input", start, end))
+            if isinstance(stats.get("element_size"), int):
+                self._trace.fetches.append((start, stats["element_size"]))
 
     def finish(self) -> None:
         threads, trace = self._threads, self._trace

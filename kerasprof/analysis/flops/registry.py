@@ -44,7 +44,7 @@ class OpShapes:
     inputs: Shapes
     outputs: Shapes
     """Empty in a PyTorch run, whose tracer records inputs only."""
-    attrs: Mapping[str, Any]
+    attrs: Mapping[Any, Any]
 
 
 class Cost(NamedTuple):

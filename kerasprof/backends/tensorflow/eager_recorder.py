@@ -141,10 +141,8 @@ class EagerRecorder:
 
     def layer_called(self, inputs: list[Any], outputs: list[Any], source: str | None) -> None:
         if self.log is not None and threading.get_ident() == self._thread:
-            described = (
-                [spec(v) for v in values if tf.is_tensor(v)] for values in (inputs, outputs)
-            )
-            self.log.calls.append(EagerCall(scopes.state.scope, *described, source))  # type: ignore[call-arg]
+            taken, given = ([spec(v) for v in vs if tf.is_tensor(v)] for vs in (inputs, outputs))
+            self.log.calls.append(EagerCall(scopes.state.scope, taken, given, source))
 
     def gradients_returned(self, gradients: Any) -> None:
         if self.log is not None:

@@ -73,10 +73,12 @@ def install(patches: Patches, observer: Observer) -> None:
 
 def graphs_in(graph: Any) -> Iterator[Any]:
     """A graph, and those of the functions, loops and branches inside it."""
-    yield graph
-    for function in graph._functions.values():
-        if (inner := getattr(function, "_cached_graph", None)) is not None:
-            yield inner
+    seen, pending = {graph}, [graph]
+    while pending:
+        yield (current := pending.pop())
+        inner = {function._cached_graph for function in current._functions.values()} - seen - {None}
+        seen |= inner
+        pending += inner
 
 
 def _tensors(args: Any, kwargs: Any) -> list[Any]:

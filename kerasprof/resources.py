@@ -1,0 +1,96 @@
+"""What a profile says of memory, of the device's peaks, of the input pipeline and of workers."""
+
+import math
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Peaks:
+    """The most that the device can do."""
+
+    device: str
+    flops_per_second: dict[str, float]
+    """By dtype."""
+    bytes_per_second: float | None
+    source: str
+    """`measured` on this machine, given by the `config`, or stated in the `trace`."""
+
+    def flops_for(self, dtype: str) -> float | None:
+        """Integer and boolean work is held against the float32 peak."""
+        known = self.flops_per_second
+        return known.get(dtype) if "float" in dtype else known.get(dtype, known.get("float32"))
+
+
+@dataclass(frozen=True, slots=True)
+class Alive:
+    """Memory that one op allocated and that was still in use at the peak."""
+
+    op: str
+    layer: str | None
+    part: str
+    bytes: int
+
+
+@dataclass(slots=True)
+class Memory:
+    """The first group is estimated from shapes; the second is measured by the tracer."""
+
+    weight_bytes: int | None = None
+    gradient_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    kept_bytes: int | None = None
+    estimated_peak_bytes: int | None = None
+    """With the weights and the optimizer's state."""
+    peak_lines: list[tuple[float, float]] = field(default_factory=list)
+    """Fixed bytes and bytes per sample, for each moment that is the peak at some batch size."""
+
+    device: str | None = None
+    measured_peak_bytes: int | None = None
+    """The most that a step allocated at once, plus the weights and the optimizer's state."""
+    over_step: list[tuple[float, int]] = field(default_factory=list)
+    """Milliseconds into the step with the highest peak, and the bytes in use, counted likewise."""
+    at_peak: list[Alive] = field(default_factory=list)
+    """Largest first."""
+
+    def largest_batch(self, budget_bytes: float) -> int | None:
+        """By the estimate. 0 if not even one sample fits."""
+        limits = [(budget_bytes - fixed) / each for fixed, each in self.peak_lines if each]
+        if not limits:
+            return None
+        fits = all(fixed <= budget_bytes for fixed, _ in self.peak_lines)
+        return max(0, math.floor(min(limits))) if fits else 0
+
+
+@dataclass(frozen=True, slots=True)
+class InputStage:
+    """One stage of a `tf.data` pipeline, per step. Its time may run beside the step's."""
+
+    path: str
+    """From the last stage back to this one: `Prefetch/Batch/Map`."""
+    name: str
+    calls: float
+    total_ms: float
+    self_ms: float
+    """Its own work, without the stages before it and without waiting for them."""
+    is_bottleneck: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Straggler:
+    """The worker that the others wait for."""
+
+    worker: int
+    extra_ms: float
+    """Its own work in a step, less the median of the other workers'."""
+    part: str
+    """The part of the step that it is slowest in."""
+    layer: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    rule: str
+    message: str
+    """The evidence, the most that it could save, and the change to make."""
+    saving_ms: float | None = None
+    """At most, per step; `None` if that is unknown."""

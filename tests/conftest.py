@@ -1,0 +1,36 @@
+"""tests/logic needs no framework. tests/runs holds on each backend, by KERAS_BACKEND."""
+
+import os
+import sys
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.load_profile("quick")
+
+MODES = {"tensorflow": ["graph", "eager", "xla"], "jax": ["xla"], "torch": ["eager"]}
+
+
+@pytest.fixture(params=MODES[os.environ["KERAS_BACKEND"]])
+def mode(request):
+    return request.param
+
+
+@pytest.fixture(autouse=True)
+def in_a_new_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def nothing_left_behind():
+    """Fail any test after which a patch or a tracer of ours is still there."""
+    yield
+    if "kerasprof.hooks.engine" not in sys.modules:
+        return
+    from helpers import leftovers
+
+    assert leftovers() == []

@@ -1,0 +1,153 @@
+import codecs
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from omegaconf import OmegaConf
+
+from kerasprof import KerasProfError, check_overrides
+from kerasprof.config.presets import preset_files
+from kerasprof.config.schema import load_config
+from kerasprof.config.windows import Window, parse_window
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [(300, 301), [300, 301], "300,301", "300-301", " 300 – 301 ", "[300, 301]", range(300, 302)],
+)
+def test_every_spelling_of_a_stretch(steps):
+    assert load_config(steps=steps).windows == (Window(steps=(300, 301)),)
+
+
+def test_one_step():
+    assert load_config(steps=300).windows[0].numbers == (300,)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"steps": (5, 3)}, "steps is reversed"),
+        ({"steps": (0, 3)}, "steps has 0"),
+        ({"steps": -4}, "steps has -4"),
+        ({"steps": "-4"}, "steps has -4"),
+        ({"steps": True}, "whole number"),
+        ({"steps": 2.5}, "whole number"),
+        ({"steps": [5, 11, 45]}, "at: [5, 11, 45]"),
+        ({"steps": (1, 10**9)}, "more than 10,000 steps"),
+        ({"steps": 3, "at": [4]}, "both set"),
+        ({"steps": (1, 5), "every": 3}, "would overlap"),
+        ({"steps": 3, "count": 2}, "needs every"),
+        ({"stpes": 3}, "'stpes' in the profiler's config. Did you mean 'steps'?"),
+        ({"phase": "trian"}, "Did you mean 'train'?"),
+        ({"windows": [{"step": 3}]}, "'step' in windows[0]. Did you mean 'steps'?"),
+        ({"windows": [{"steps": "2-5"}, {"steps": "5-9"}]}, "overlap at step 5"),
+        ({"windows": [{"steps": 2, "every": 10}, {"at": [7, 42]}]}, "overlap at step 42"),
+        ({"views": [{"view": "layer"}]}, "Did you mean 'layers'?"),
+        ({"views": [{"view": "layers", "order_by": "tiem"}]}, "Did you mean 'time'?"),
+        ({"views": [{"view": "layers", "top": 0}]}, "top"),
+        ({"outputs": {"consol": True}}, "Did you mean 'console'?"),
+        ({"outputs": {"console": "maybe"}}, "outputs.console"),
+        ({"outputs": {"tensorboard": {"raw": 1}}}, "Did you mean 'raw_trace'?"),
+        ({"logdir": "gs://bucket"}, "on this machine"),
+    ],
+)
+def test_a_wrong_config_names_the_key_and_the_fix(options, words):
+    with pytest.raises(KerasProfError) as caught:
+        load_config(**options)
+    assert words in str(caught.value)
+
+
+def test_windows_of_different_phases_may_share_steps():
+    windows = [{"phase": "train", "steps": 2}, {"phase": "evaluate", "steps": 2}]
+    assert len(load_config(windows=windows).windows) == 2
+
+
+def test_presets():
+    assert set(preset_files()) == {"default", "quick", "resnet_steps_300", "predict", "evaluate"}
+    assert load_config("resnet_steps_300").windows == (Window(steps=(300, 301), phase="train"),)
+    assert load_config("predict").windows == (Window(phase="predict"),)
+    assert all(
+        load_config(name).outputs.keys() >= {"console", "profile"} for name in preset_files()
+    )
+    with pytest.raises(KerasProfError, match="Did you mean 'resnet_steps_300'"):
+        load_config("resnet_step_300")
+
+
+def test_keywords_override_the_config_and_keep_its_phase():
+    config = load_config("predict", steps=(3, 4), outputs={"console": False}, logdir="a")
+    assert config.windows == (Window(steps=(3, 4), phase="predict"),)
+    assert set(config.outputs) == {"tensorboard", "profile"}
+    assert config.logdir == Path.cwd() / "a"
+
+
+def test_a_dictconfig_resolves_against_its_app_and_is_left_unchanged():
+    app = OmegaConf.create({"name": "run7", "profiler": {"logdir": "logs/${name}", "steps": 4}})
+    before = OmegaConf.to_yaml(app)
+    assert load_config(app.profiler).logdir.name == "run7"
+    assert OmegaConf.to_yaml(app) == before
+
+
+CLEAN = "windows:\n  - {phase: train, steps: 3-4}\nviews:\n  - {view: layers, order_by: time}\n"
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        CLEAN.encode(),
+        codecs.BOM_UTF8 + CLEAN.replace("\n", "\r\n").encode(),
+        CLEAN.encode("utf-16"),
+        CLEAN.encode("utf-16-le"),
+        CLEAN.upper().encode(),
+        CLEAN.replace("3-4", "3 — 4").replace("order_by", "Order-By").encode(),
+    ],
+)
+def test_a_file_as_people_save_it(data):
+    Path("mine.YML").write_bytes(data)
+    config = load_config("mine.YML")
+    assert config.windows == (Window(steps=(3, 4), phase="train"),)
+    assert config.views[0].order_by == "time_ms"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [("steps: [1", "not valid YAML"), ("- 1", "not a ListConfig"), ("defaults: [a]", "itself")],
+)
+def test_a_broken_file(text, words):
+    Path("a.yaml").write_text(text)
+    with pytest.raises(KerasProfError, match=words):
+        load_config("a.yaml")
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("profiler=quik", "Did you mean 'quick'"),
+        ("profiler.step=3", "Did you mean 'steps'"),
+        ("profiler.steps=3,4", r"profiler.steps=\[3,4\]"),
+    ],
+)
+def test_a_misspelled_override(argument, words):
+    check_overrides(["model=x", "profiler=null", "profiler.steps=3-4", "profiler=mine"], ["mine"])
+    with pytest.raises(KerasProfError, match=words):
+        check_overrides([argument])
+
+
+anything = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text("0123456789-, .e[]x²"),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=3), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
+
+
+@given(
+    st.dictionaries(st.sampled_from(["steps", "at", "every", "count", "epoch", "phase"]), anything)
+)
+def test_any_window_is_read_or_refused(raw):
+    try:
+        window = parse_window(raw, "")
+    except KerasProfError:
+        return
+    assert all(number >= 1 for number in window.numbers)

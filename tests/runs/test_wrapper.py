@@ -1,0 +1,67 @@
+import pickle
+
+import keras
+import numpy as np
+import pytest
+from helpers import QUIET, Batches, data_for, mlp, numbers
+
+import kerasprof
+
+
+def test_one_predict_of_one_batch_gets_a_cold_profile_that_a_warm_one_replaces(tmp_path):
+    model = mlp()
+    profiled, (x, _) = kerasprof.wrap(model, logdir="logs"), data_for(model, 8)
+    np.testing.assert_array_equal(profiled.predict(x, verbose=0), model.predict(x, verbose=0))
+    cold = profiled.profiler.profile
+    assert (numbers(cold), cold.cold, cold.layer("bar").forward_flops) == ([1], True, 8192)
+    for _ in range(7):
+        profiled.predict(x, verbose=0)
+    assert [(numbers(p), p.cold) for p in profiled.profiler.profiles] == [([2, 3, 4, 5, 6], False)]
+    assert [path.name for path in tmp_path.rglob("*.kprof")] == ["predict_steps_2-6.kprof"]
+
+
+def test_a_thousand_calls_report_once(capsys):
+    model = mlp()
+    profiled, (x, _) = kerasprof.wrap(model, steps=(2, 11)), data_for(model, 8)
+    for _ in range(1000):
+        profiled.predict_on_batch(x)
+    assert capsys.readouterr().out.count("Where the step went") == 1
+    assert [numbers(p) for p in profiled.profiler.profiles] == [list(range(2, 12))]
+
+
+@pytest.mark.parametrize(
+    ("method", "phase", "backward"),
+    [
+        ("train_on_batch", "train", 8192 + 2 * 2048),
+        ("test_on_batch", "evaluate", 0),
+        ("predict_on_batch", "predict", 0),
+        ("__call__", "predict", 0),
+    ],
+)
+def test_each_call_is_a_step(mode, method, phase, backward):
+    model = mlp(mode)
+    profiled, data = kerasprof.wrap(model, steps=(2, 3), **QUIET), data_for(model, 8)
+    for _ in range(4):
+        getattr(profiled, method)(*data[: 1 if phase == "predict" else 2])
+    profile = profiled.profiler.profile
+    assert (profile.phase, numbers(profile)) == (phase, [2, 3])
+    assert (profile.forward_flops, profile.backward_flops) == (10240, backward)
+    assert profile.layer("bar").forward_ms > 0
+
+
+def test_fit_keeps_the_user_s_callbacks_and_result():
+    profiled, ends = kerasprof.wrap(mlp(), steps=2, **QUIET), []
+    callbacks = [keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: ends.append(1))]
+    history = profiled.fit(Batches(2), None, None, 2, 0, callbacks)
+    assert (len(history.history["loss"]), len(ends), len(callbacks)) == (2, 2, 1)
+    assert numbers(profiled.profiler.profile) == [2]
+
+
+def test_the_rest_is_the_model_s():
+    model = mlp()
+    profiled = kerasprof.wrap(model)
+    profiled.trainable = False
+    assert (profiled.name, model.trainable) == ("mlp", False)
+    assert type(pickle.loads(pickle.dumps(profiled))) is keras.Sequential
+    with pytest.raises(kerasprof.KerasProfError, match="Keras model or layer, not a str"):
+        kerasprof.wrap("model.keras")

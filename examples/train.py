@@ -6,7 +6,6 @@ python train.py -m backend=tensorflow,jax,torch model=convnet profiler=quick
 """
 
 import difflib
-import math
 import multiprocessing
 import os
 import sys
@@ -16,16 +15,12 @@ import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import OmegaConf
+from plan import plan_run
 
 import kerasprof
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 kerasprof.register_presets()
-
-STEPS_AFTER_THE_LAST_WINDOW = 5
-STEPS_WITHOUT_A_PROFILER = 30
-STEPS_IF_ENDLESS = 300
-STEPS_PER_EPOCH = 100  # Only where a window is given by its epoch.
 
 
 def choose(key, name, choices):
@@ -45,6 +40,10 @@ def run(cfg):
     # Keras picks its backend when it is first imported.
     if cfg.backend:
         os.environ["KERAS_BACKEND"] = choose("backend", cfg.backend, ("tensorflow", "jax", "torch"))
+    for key in ("batch_size", "epochs", "steps_per_epoch"):
+        optional = cfg[key] is None and key != "batch_size"
+        if not optional and not (isinstance(cfg[key], int) and cfg[key] > 0):
+            fail(f"{key} must be a whole number of 1 or more, not {cfg[key]!r}.")
     import keras
     from data import DATASETS
     from models import MODELS
@@ -52,21 +51,8 @@ def run(cfg):
     profiler = kerasprof.KerasProfiler.from_config(cfg.get("profiler"))
     build = MODELS[choose("model", cfg.model, MODELS)]
     load = DATASETS[choose("data", cfg.data, DATASETS)]
-
-    def steps_for(phase):
-        last = profiler.last_step(phase, cfg.steps_per_epoch or STEPS_PER_EPOCH)
-        return STEPS_IF_ENDLESS if last is None else last and last + STEPS_AFTER_THE_LAST_WINDOW
-
-    train_steps = steps_for("train")
-    # A window with no phase of its own is met by training.
-    named = {window.get("phase") for window in windows(cfg)}
-    others = [phase for phase in ("evaluate", "predict") if phase in named and steps_for(phase)]
-    if not train_steps and not others:
-        train_steps = STEPS_WITHOUT_A_PROFILER
-    by_epoch = any(window.get("epoch") for window in windows(cfg))
-    epoch_steps = cfg.steps_per_epoch or (STEPS_PER_EPOCH if by_epoch else None)
-    steps = epoch_steps or min(max([train_steps or 1, *map(steps_for, others)]), 1000)
-    images, labels = load(cfg.model, steps * cfg.batch_size)
+    plan = plan_run(cfg, profiler)
+    images, labels = load(cfg.model, plan.batches * cfg.batch_size)
 
     keras.utils.set_random_seed(cfg.seed)
     model = build(images.shape[1:])
@@ -78,22 +64,17 @@ def run(cfg):
         run_eagerly=cfg.run_eagerly,
     )
     common = {"batch_size": cfg.batch_size, "callbacks": [profiler]}
-    if train_steps or cfg.epochs:
-        available = len(images) // cfg.batch_size
-        epoch_steps = min(epoch_steps or (available if cfg.epochs else train_steps), available)
-        size = epoch_steps * cfg.batch_size
-        epochs = cfg.epochs or math.ceil((train_steps - STEPS_AFTER_THE_LAST_WINDOW) / epoch_steps)
-        model.fit(images[:size], labels[:size], epochs=epochs, **common)
-    for phase in others:
-        size = steps_for(phase) * cfg.batch_size
-        data = (images[:size], labels[:size]) if phase == "evaluate" else (images[:size],)
-        getattr(model, phase)(*data, **common)
-
-
-def windows(cfg):
-    """The config's own keys spell one window too."""
-    listed = [cfg.get("profiler"), *(OmegaConf.select(cfg, "profiler.windows") or [])]
-    return [window for window in listed if OmegaConf.is_dict(window)]
+    for phase in plan.steps:
+        batches, passes = plan.of(phase, available=len(images) // cfg.batch_size)
+        x, y = images[: batches * cfg.batch_size], labels[: batches * cfg.batch_size]
+        if phase == "train":
+            model.fit(x, y, epochs=passes, **common)
+            continue
+        for _ in range(passes):
+            if phase == "evaluate":
+                model.evaluate(x, y, **common)
+            else:
+                model.predict(x, **common)
 
 
 def run_or_explain(cfg):
@@ -129,4 +110,6 @@ def check_command_line():
 
 if __name__ == "__main__":
     check_command_line()
+    # Hydra takes `null` for a group in a file only. Its spelling on a command line is `~profiler`.
+    sys.argv = ["~profiler" if word == "profiler=null" else word for word in sys.argv]
     main()

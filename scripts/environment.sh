@@ -1,0 +1,39 @@
+# Shared by the scripts: finds or makes the virtual environment.
+#
+#   KERASPROF_VENV  An environment that has everything already. Nothing is installed into it.
+#   PYTHON          The interpreter that .venv is made with (default: python3).
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=${KERASPROF_VENV:-$root/.venv}
+if [[ -n ${KERASPROF_VENV:-} && ! -x $venv/bin/python ]]; then
+    echo "KERASPROF_VENV is $venv, which has no bin/python. Unset it to use .venv." >&2
+    exit 2
+fi
+[[ $venv == /* ]] || venv=$PWD/$venv
+export PATH="$venv/bin:$PATH"
+
+# Usage: install_once [pip's arguments]. It installs again only when pyproject.toml has changed.
+install_once() {
+    [[ -z ${KERASPROF_VENV:-} ]] || return 0
+    [[ -x $venv/bin/pip ]] || make_venv
+    local stamp
+    stamp=$venv/.installed-$({ echo "$*"; cat "$root/pyproject.toml"; } | cksum | tr ' ' -)
+    [[ ! -e $stamp ]] || return 0
+    (cd "$root" && "$venv/bin/python" -m pip install --disable-pip-version-check "$@")
+    touch "$stamp"
+}
+
+install_for_development() {
+    # The release that the tests are run with. Left open, pip takes the newest.
+    install_once torch==2.13.0
+    install_once --editable ".[jax,torch,test,lint]"
+}
+
+make_venv() {
+    local python=${PYTHON:-python3}
+    if ! "$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))'; then
+        echo "kerasprof needs Python 3.11 to 3.13. Name one: PYTHON=python3.12 $0" >&2
+        exit 2
+    fi
+    "$python" -m venv "$venv"
+}

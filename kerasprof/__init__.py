@@ -8,6 +8,9 @@ from kerasprof.errors import KerasProfError, KerasProfWarning
 if TYPE_CHECKING:
     from kerasprof.config.overrides import check_overrides as check_overrides
     from kerasprof.config.presets import register_presets as register_presets
+    from kerasprof.advisor import register_rule as register_rule
+    from kerasprof.analysis.flops import register_flops as register_flops
+    from kerasprof.hooks.analyze import analyze as analyze
     from kerasprof.hooks.callback import KerasProfiler as KerasProfiler
     from kerasprof.hooks.loop import record as record
     from kerasprof.hooks.wrapper import wrap as wrap
@@ -20,9 +23,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "KerasProfiler": "kerasprof.hooks.callback",
     "Profile": "kerasprof.profile",
+    "analyze": "kerasprof.hooks.analyze",
     "check_overrides": "kerasprof.config.overrides",
     "load": "kerasprof.loading",
     "record": "kerasprof.hooks.loop",
+    "register_flops": "kerasprof.analysis.flops",
+    "register_rule": "kerasprof.advisor",
     "register_presets": "kerasprof.config.presets",
     "wrap": "kerasprof.hooks.wrapper",
 }

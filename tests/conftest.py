@@ -12,12 +12,22 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
 
+LOOPS = {"tensorflow": "tf", "jax": "jax_loops", "torch": "torch_loops"}
+collect_ignore = [folder for name, folder in LOOPS.items() if name != os.environ["KERAS_BACKEND"]]
+
 MODES = {"tensorflow": ["graph", "eager", "xla"], "jax": ["xla"], "torch": ["eager"]}
 
 
 @pytest.fixture(params=MODES[os.environ["KERAS_BACKEND"]])
 def mode(request):
     return request.param
+
+
+@pytest.fixture(autouse=True, scope="session")
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -13,7 +13,7 @@ from kerasprof.hooks import engine
 from kerasprof.hooks.marking import marking
 
 BACKEND = keras.backend.backend()
-QUIET = {"outputs": {"console": False, "tensorboard": False, "profile": False}}
+QUIET = {"peaks": False, "outputs": {"console": False, "tensorboard": False, "profile": False}}
 
 
 def only_on(*backends):

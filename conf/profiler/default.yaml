@@ -17,4 +17,5 @@ outputs:
   console: true
   tensorboard: true
   profile: true
+peaks: true
 logdir: null

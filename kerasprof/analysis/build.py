@@ -6,13 +6,16 @@ from dataclasses import replace
 from datetime import datetime
 
 from kerasprof import __version__
+from kerasprof.analysis import memory
 from kerasprof.analysis.graph_owners import own_gradient_sums
-from kerasprof.analysis.layer_rows import LayerRows
+from kerasprof.analysis.input_stages import input_stages
+from kerasprof.analysis.layer_rows import TIME_FIELDS, LayerRows
+from kerasprof.analysis.memory_estimate import model_inputs
 from kerasprof.analysis.model_tree import ModelTree, Placement
 from kerasprof.analysis.op_counts import count_ops
 from kerasprof.analysis.recording import Recording
 from kerasprof.analysis.step_time import StepTimes, whole
-from kerasprof.profile import PARTS, PASSES, Profile, Step
+from kerasprof.profile import PARTS, PASSES, Profile, Step, Timeline
 from kerasprof.traces.marks import Owner
 from kerasprof.traces.program import Program
 
@@ -29,15 +32,25 @@ def build_profile(recording: Recording) -> Profile:
     _add_times(profile, rows, times)
     _add_batch_sizes(profile, recording)
     _add_counts(profile, rows, recording.tree, placement, programs, recording.batches)
+    trains = (
+        bool(profile.breakdown["backward"] or profile.backward_flops) or recording.phase == "train"
+    )
+    memory.add_sizes(profile, recording.tree, trains)
+    memory.add_estimate(profile, rows, placement, programs)
+    if profile.ops:
+        memory.add_measured(profile, rows, times, programs)
+    profile.input_stages = input_stages(times)
     return profile
 
 
-def build_static_profile(tree: ModelTree, program: Program) -> Profile:
+def build_static_profile(tree: ModelTree, program: Program, trains: bool) -> Profile:
     placement = Placement(tree, _owners({program: 1}))
     profile, rows = _empty("static", tree, placement)
     profile.unknown["time"] = "nothing was run"
     profile.batch_size = _batch_size(program)
     _add_counts(profile, rows, tree, placement, {program: 1}, 1)
+    memory.add_sizes(profile, tree, trains)
+    memory.add_estimate(profile, rows, placement, {program: 1})
     return profile
 
 
@@ -75,19 +88,9 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
     work = [op for op in times.ops if op.part not in ("input", "callbacks", "compile")]
     total = sum(op.time_ms for op in work)
     if not total:
-        # With no op in sight, what looks like framework time may be anything.
         blind = next((s.trace.blind for s in times.recording.segments if s.trace.blind), "")
         profile.unknown["time by layer"] = blind or "the tracer saw no op in these steps"
-        seen = ("input", "callbacks", "compile")
-        rest = sum(profile.breakdown[part] or 0 for part in PARTS if part not in seen)
-        profile.breakdown.update(
-            {part: None for part in PARTS if part not in seen}, unattributed=rest
-        )
-        profile.steps = [
-            Step(s.number, s.epoch, s.wall_ms, breakdown={part: s.breakdown[part] for part in seen})
-            for s in steps
-        ]
-        profile.devices = {}
+        forget_op_times(profile)
         return
     profile.coverage = sum(op.time_ms for op in work if op.part != "unattributed") / total
     profile.inferred = sum(op.time_ms for op in work if op.inferred) / total
@@ -96,11 +99,25 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
         profile.unknown["optimizer time by layer"] = "one kernel updates many layers' weights"
 
 
+def forget_op_times(profile: Profile) -> None:
+    """With no op in sight, what looks like the framework's time may be anyone's."""
+    seen = ("input", "callbacks", "compile")
+    rest = sum(profile.breakdown[part] or 0 for part in PARTS if part not in seen)
+    profile.breakdown.update({part: None for part in PARTS if part not in seen}, unattributed=rest)
+    profile.steps = [
+        Step(s.number, s.epoch, s.wall_ms, s.batch_size, {part: s.breakdown[part] for part in seen})
+        for s in profile.steps
+    ]
+    profile.ops, profile.devices, profile.timeline = [], {}, Timeline()
+    profile.coverage = profile.inferred = None
+    for layer in (*profile.layers, profile.outside_layers):
+        for name in (*TIME_FIELDS, "framework_ms"):
+            setattr(layer, name, None)
+
+
 def _batch_size(program: Program) -> int | None:
-    """The first dimension of the first input of the outermost call."""
-    calls = [call for call in program.calls if call.inputs and call.inputs[0].shape]
-    outermost = min(calls, key=lambda call: len(call.owner.layers), default=None)
-    return outermost.inputs[0].shape[0] if outermost and outermost.inputs[0].shape else None
+    shape = next((tensor.shape for tensor in model_inputs(program) if tensor.shape), None)
+    return shape[0] * program.replicas if shape and shape[0] else None
 
 
 def _add_batch_sizes(profile: Profile, recording: Recording) -> None:

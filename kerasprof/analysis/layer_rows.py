@@ -11,7 +11,7 @@ from kerasprof.traces.records import HOST
 OUTSIDE = "(outside layers)"
 FLOP_FIELDS = ("forward_flops", "backward_flops", "elementwise_flops", "extra_flops")
 
-_TIME_FIELDS = (
+TIME_FIELDS = (
     *("forward_ms", "backward_ms", "optimizer_ms", "time_ms", "self_ms", "busy_ms"),
     *("host_ms", "accelerator_ms"),
 )
@@ -46,7 +46,7 @@ class LayerRows:
             setattr(layer, name, None if total is None or amount is None else total + amount)
 
     def add_times(self, times: StepTimes, eager: bool) -> None:
-        self.zero(*_TIME_FIELDS)
+        self.zero(*TIME_FIELDS)
         forward_ran: set[int] = set()
         for op in times.ops:
             if op.part not in PASSES:

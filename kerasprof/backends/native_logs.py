@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _CHATTER = re.compile(
-    rb"\b(profiler_session|session_manager|save_profile|capture_profile)\.cc:|before absl::Init"
+    rb"\b(profiler_session|session_manager|save_profile|capture_profile)\.cc:|before absl::Init|^STAGE:|^USDT:|Memory block of unknown size"
 )
 
 

@@ -12,6 +12,8 @@ from kerasprof.traces.marks import Resolver
 from kerasprof.traces.program import Program
 
 Scope = AbstractContextManager[Any]
+StaticRun = Callable[[Any, list[tuple[Any, Any]]], Any]
+"""Calls the model on tensors, with values that stand in for some of its variables."""
 
 
 class TracerBusy(KerasProfError):
@@ -35,6 +37,9 @@ class Observer(Protocol):
 
     def layer_names(self) -> set[str]:
         """Those of the models that are being profiled."""
+
+    def owner_number(self, weight: Any) -> int:
+        """The number of the layer that owns a weight; 0 if none does."""
 
     def compiled(self, compilation: Compilation) -> None: ...
 
@@ -87,13 +92,32 @@ class Backend(ABC):
         """Among how many devices of all workers a batch is split."""
         return 1
 
+    def figures_for(self, workers: int, replicas: int) -> str:
+        """Whose batch a process's program has, among several replicas."""
+        return "global" if workers == 1 else "replica" if workers == replicas else "worker"
+
+    def runs_on_accelerator(self, models: Sequence[Any]) -> bool:
+        """Asked only if there is one."""
+        return True
+
     # Marks
+
+    def can_mark(self, models: Sequence[Any]) -> bool:
+        """False where marks would change how the framework compiles these models."""
+        return True
+
+    def watch_compiler(self, patches: Patches, compiled: Callable[[Compilation], None]) -> None:  # noqa: B027
+        """Report compilations where `can_mark` is false, and so `install` isn't called."""
 
     def install(self, patches: Patches, observer: Observer) -> None:  # noqa: B027
         """Add what this framework needs to keep marks in its ops."""
 
     def prepare(self, model: Any, phase: str) -> None:  # noqa: B027
         """See to it that what `model` runs next is compiled with marks."""
+
+    def bypasses_hooks(self) -> bool:
+        """True while a compiler reads the hooks' own Python, which must then do nothing."""
+        return False
 
     @abstractmethod
     def wants_marks(self) -> bool:
@@ -118,14 +142,15 @@ class Backend(ABC):
     @abstractmethod
     def start_tracer(self) -> Tracer: ...
 
-    def wait(self) -> None:  # noqa: B027
-        """Until the device has done all that it was asked to. Called only around a window."""
+    def tracer_entry_points(self) -> list[tuple[Any, str]]:
+        """The functions by which others start the framework's tracer, so that ours can give way."""
+        return []
 
-    def static_program(self, run: Callable[[Any], Any], inputs: Any, weights: list[Any]) -> Program:
-        """The ops of `run(inputs)` and of its gradients for `weights`, without running them.
+    def wait(self, result: Any = None) -> None:  # noqa: B027
+        """Until the device has made `result`, or done all that it was asked to. Never between windows."""
 
-        `inputs` is a nest of `KerasTensor`s.
-        """
+    def static_program(self, run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
+        """The ops of `run` on `inputs`, a nest of `KerasTensor`s, and with `training` of its gradients."""
         raise KerasProfError(
             f"kerasprof can't list ops on the {self.name} backend. "
             "Set KERAS_BACKEND to tensorflow, jax or torch: the counts are the same on each."

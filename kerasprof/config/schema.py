@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from kerasprof.config.peaks import PeaksConfig, parse_peaks
 from kerasprof.config.presets import hydra_run_directory
 from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.config.windows import WINDOW_KEYS, Window, check_apart, parse_window
@@ -14,7 +15,7 @@ from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.outputs.catalog import OutputOptions, parse_outputs
 from kerasprof.views.query import Query, parse_query
 
-KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "logdir")
+KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "peaks", "logdir")
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Config:
     outputs: Mapping[str, OutputOptions]
     """The outputs that are switched on, by name."""
     logdir: Path
+    peaks: PeaksConfig | None
 
 
 def load_config(source: Any = None, **overrides: Any) -> Config:
@@ -46,6 +48,7 @@ def load_config(source: Any = None, **overrides: Any) -> Config:
         views=views,
         outputs=parse_outputs(settings["outputs"], views),
         logdir=_logdir(settings["logdir"]),
+        peaks=parse_peaks(settings["peaks"]),
     )
 
 

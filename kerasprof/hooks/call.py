@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 from kerasprof.analysis.recording import Execution
+from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Compilation, Scope
 from kerasprof.errors import KerasProfWarning
 from kerasprof.hooks.marking import marking
@@ -87,11 +88,19 @@ class Call:
 
     @_never_raises
     def use_marks(self) -> None:
+        backend = self.engine.backend
         if not self._marking and self.parent is None:
             self._marking = True
-            marking.add(self)
-        for model in self.models if self.phase.is_watched else ():
-            self.engine.backend.prepare(model, self.phase.name)
+            if backend.can_mark(self.models):
+                marking.add(self)
+            else:
+                patches = Patches()
+                self.on_end.append(patches.undo)
+                backend.watch_compiler(patches, self.compiled)
+        # A loop's block has prepared its models already, before the user could warm them up.
+        watched = self.phase.is_watched or self.engine.triggers or self.parent is None
+        for model in self.models if watched and self.phase.name != "custom" else ():
+            backend.prepare(model, self.phase.name)
 
     # For the hooks.
 

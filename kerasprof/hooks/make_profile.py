@@ -1,9 +1,6 @@
 """From a window's takes and the live model to its `Profile`."""
 
-import platform
 from typing import Any
-
-import keras
 
 from kerasprof.analysis.build import build_profile
 from kerasprof.analysis.plain_scopes import model_resolver
@@ -13,10 +10,11 @@ from kerasprof.config.schema import Config
 from kerasprof.config.windows import describe_steps
 from kerasprof.hooks.describe_model import describe_models
 from kerasprof.hooks.marking import marking
+from kerasprof.hooks.peaks import add_peaks
 from kerasprof.hooks.schedule import Target
+from kerasprof.hooks.setting import describe_setting
 from kerasprof.hooks.tracing import Take
 from kerasprof.profile import Profile
-from kerasprof.traces.records import HOST
 
 
 def make_profile(
@@ -36,9 +34,12 @@ def make_profile(
     segments = [take.tracer.read(take.executions, resolve) for take in takes]
     profile = build_profile(Recording(phase, tree, segments, hand_written=phase == "custom"))
 
-    describe_setting(profile, backend)
+    describe_setting(profile, backend, models)
+    add_peaks(profile, backend, config.peaks)
     profile.worker, profile.workers = backend.worker(models)
     profile.replicas = backend.replicas(models)
+    if profile.replicas > 1:
+        profile.figures_for = backend.figures_for(profile.workers, profile.replicas)
     numbers = [step.number for step in profile.steps]
     profile.cold = numbers[:1] == [1]
     if set(numbers) - set(target.numbers):
@@ -52,10 +53,3 @@ def make_profile(
             "time may be unattributed. Upgrade kerasprof."
         )
     return profile
-
-
-def describe_setting(profile: Profile, backend: Backend) -> None:
-    profile.backend = backend.name
-    profile.versions |= {"python": platform.python_version(), "keras": keras.__version__}
-    profile.versions |= backend.versions()
-    profile.device = ", ".join(name for name in profile.devices if name != HOST) or HOST

@@ -79,6 +79,10 @@ class Marking:
     def layer_names(self) -> set[str]:
         return {layer.name for model in self._models() for layer in family(model)}
 
+    def owner_number(self, weight: Any) -> int:
+        layer = owner_of_weight(weight, self._models())
+        return 0 if layer is None else number_of(layer)
+
     def compiled(self, compilation: Compilation) -> None:
         for watcher in self._watchers:
             watcher.compiled(compilation)
@@ -98,7 +102,7 @@ class Marking:
         patches.around(keras.Layer, "_open_name_scope", self._name_scope)
         for base, methods, part in (
             (keras.Loss, ["__call__"], "loss"),
-            (keras.Metric, ["update_state", "result"], "metrics"),
+            (keras.Metric, ["update_state", "result", "reset_state"], "metrics"),
         ):
             for method in methods:
                 patches.around_all(base, method, self._part(part))
@@ -130,6 +134,8 @@ class Marking:
     ) -> Any:
         """`skip` is the number of arguments that come before the layer's inputs."""
         state, backend = self._open, self._backend
+        if backend.bypasses_hooks():
+            return original(layer, *args, **kwargs)
         outer = state.layer, state.marked
         if state.layer is None and not _is_symbolic(args):
             for watcher in self._watchers:

@@ -95,8 +95,10 @@ class ProfiledModel:
             schedule = call.phase.schedule
             # Marks are needed when the step is compiled, and cost a little whenever they are on.
             if name not in self._marked or schedule.count + 2 >= schedule.next_step:
-                self._marked.add(name)
                 call.use_marks()
+                if name not in self._marked and not name.endswith("_on_batch"):
+                    call.engine.backend.prepare(model, "custom")
+                self._marked.add(name)
             call.open_step()
             start = perf_counter()
             result = method(*args, **kwargs)

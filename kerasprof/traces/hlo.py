@@ -46,7 +46,6 @@ class _Instruction:
     """Which parameter it is, or which element of a tuple it takes."""
     is_product: bool
     computation: "_Computation"
-    shape: tuple[int, ...]
     operands: list["_Instruction"] = field(default_factory=list)
     users: list["_Instruction"] = field(default_factory=list)
     called: list["_Computation"] = field(default_factory=list)
@@ -85,8 +84,7 @@ class HloModule:
         computations = {proto.id: _Computation() for proto in module.computations}
         for proto in module.computations:
             self._read(proto, computations)
-        entry = computations.get(module.entry_id, _Computation())
-        self.parameter_shapes = tuple(p.shape for _, p in sorted(entry.parameters.items()))
+        self.has_products = any(instruction.is_product for instruction in self._by_name.values())
         self._homes = Counter(
             scope for c in computations.values() for scope in {i.scope for i in c.instructions}
         )
@@ -96,7 +94,7 @@ class HloModule:
         # The upper half of an id, where there is one, is the computation's.
         local: dict[int, _Instruction] = {}
         for raw in proto.instructions:
-            opcode, shape = text(raw.opcode), tuple(raw.shape.dimensions)
+            opcode, shape = text(raw.opcode), raw.shape.dimensions
             target = text(raw.custom_call_target).lower()
             instruction = _Instruction(
                 name=text(raw.name),
@@ -106,7 +104,6 @@ class HloModule:
                 index=raw.parameter_number or raw.tuple_index,
                 is_product=opcode in _PRODUCTS or any(k in target for k in _PRODUCT_LIBRARIES),
                 computation=computation,
-                shape=shape,
             )
             local[raw.id & 0xFFFFFFFF] = self._by_name[instruction.name] = instruction
             computation.instructions.append(instruction)

@@ -2,7 +2,8 @@
 
 A mark is a readable name with a tag: `conv1.kp12` for layer number 12, `adam.kpoptimizer` for a
 part of the step. The tag survives what frameworks do to names (`conv1.kp12_1` for a second call,
-`transpose(jvp(conv1.kp12))` for a gradient), and no two layers share one.
+`transpose(jvp(conv1.kp12))` for a gradient), and no two layers share one. On JAX it also has the
+call's serial number: `conv1.kp12c40`.
 """
 
 import re
@@ -13,7 +14,7 @@ from typing import NamedTuple
 SPAN_PREFIX = "kerasprof:"
 
 _TAG = re.compile(r"\.kp(\d+|backward|optimizer|loss|metrics|communication|extra)")
-_LAYER_MARK = re.compile(r"([^/()]*)\.kp(\d+)")
+_LAYER_MARK = re.compile(r"([^/()]*)\.kp(\d+)(?:c\d+)?")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
 _NOT_IN_A_GRAPH = re.compile(r"[^A-Za-z0-9_-]+")
 

@@ -67,8 +67,6 @@ class LayerCall(NamedTuple):
     runs: float | None = 1
     source: str | None = None
     """The user's `file:line` that made the call."""
-    kept_bytes: int | None = None
-    """What autodiff saved during the call, where the framework says so itself."""
 
 
 @dataclass(eq=False)
@@ -82,5 +80,9 @@ class Program:
     links: list[tuple[int, int]] = field(default_factory=list)
     """Dataflow through no op, from one tensor to another, as in a loop's carried state."""
     has_dataflow: bool = True
+    is_one_piece: bool = True
+    """False if it is many small programs, between which tensors can't be followed."""
+    replicas: int = 1
+    """How many copies of the model it runs, each on its own part of the batch."""
     gaps: list[str] = field(default_factory=list)
     """Why some of the step's ops are missing here."""

@@ -48,8 +48,8 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
     "HloModule": [
         ("name", 1, "bytes"),
         ("computations", 3, ["HloComputation"]),
-        ("entry_id", 6, "int64"),
     ],
+    "HloModuleId": [("id", 5, "int64")],
     "HloComputation": [
         ("instructions", 2, ["HloInstruction"]),
         ("id", 5, "int64"),

@@ -62,6 +62,7 @@ class Allocation(NamedTuple):
     """Negative when memory is given back."""
     device: str
     op: TracedOp | None = None
+    op_end: float = 0
 
 
 class Stage(NamedTuple):
@@ -71,14 +72,17 @@ class Stage(NamedTuple):
     start: float
     end: float
     track: str
+    is_work: bool = False
+    """For a stage with threads of its own: a run of its function there, and not a wait for it."""
 
 
 class ProgramRun(NamedTuple):
     """One run of a compiled XLA program."""
 
     launch: float
+    program: int
     name: str
-    parameter_shapes: tuple[tuple[int, ...], ...]
+    has_products: bool
     scope: str
     """The annotations that were open around the call."""
 

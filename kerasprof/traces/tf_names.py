@@ -10,6 +10,7 @@ _REWRITTEN = re.compile(
 _MKL = re.compile(r"^_+(?:Mkl(?:Native)?|OneDnn)?")
 
 CONTROL_FLOW = frozenset({"Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"})
+PLUMBING = CONTROL_FLOW | {"Const", "Identity"}
 
 
 def source_name(name: str) -> str:

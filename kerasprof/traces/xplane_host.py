@@ -20,6 +20,7 @@ from kerasprof.traces.records import (
     StepSpan,
     Trace,
 )
+from kerasprof.traces.tf_names import PLUMBING
 from kerasprof.traces.xplane_ops import OpTable, Plane
 
 # The executor's own bookkeeping, and calls, whose ops have events of their own.
@@ -215,7 +216,9 @@ class HostReader:
         for start, end, name, kernel in thread.graph_ops:
             if not skipped or reach[bisect_right(starts, start)] <= start:
                 op = self._table.tensorflow(name, kernel, outer(start))
-                self._trace.events.append(Event(op, start, end, thread.name, start))
+                # Handing values on, outside any layer, is the framework running its graph.
+                if op.owner or kernel not in PLUMBING:
+                    self._trace.events.append(Event(op, start, end, thread.name, start))
 
     def _is_pipeline_run(self, event: Any) -> bool:
         runs = self._pipeline_runs
@@ -268,7 +271,7 @@ class HostReader:
 
     def _add_program_run(self, program: Any, launch: float, outer: str) -> None:
         if module := self._table.module(program, outer):
-            run = ProgramRun(launch, module.name, module.parameter_shapes, outer)
+            run = ProgramRun(launch, program, module.name, module.has_products, outer)
             self._trace.program_runs.append(run)
 
     def _add_allocations(self, thread: _Thread) -> None:
@@ -283,12 +286,16 @@ class HostReader:
             size, address = stats.get("requested_bytes"), stats.get("addr")
             if not isinstance(size, int) or not isinstance(address, int):
                 continue
-            op = None
+            op, op_end = None, 0.0
+            if sign > 0 and _is_pipeline(thread):
+                continue
             if sign > 0 and (i := bisect_right(starts, time) - 1) >= 0 and time <= ops[i][1]:
-                op = self._table.tensorflow(*ops[i][2:], self._main.scopes.at(time))
+                op = self._table.tensorflow(*ops[i][2:], self._main.scopes.at(ops[i][0]))
+                op_end = ops[i][1]
             gpu = re.match(r"GPU_(\d+)", str(stats.get("allocator_name")))
             device = f"GPU:{gpu[1]}" if gpu else HOST
-            self._trace.allocations.append(Allocation(time, address, sign * size, device, op))
+            allocation = Allocation(time, address, sign * size, device, op, op_end)
+            self._trace.allocations.append(allocation)
 
 
 def _is_pipeline(thread: _Thread) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from kerasprof.traces import tf_names
+from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.annotations import join
 from kerasprof.traces.hlo import COLLECTIVES, CONTAINERS, HloModule, HloOp
 from kerasprof.traces.marks import Owner, Resolver
@@ -102,7 +102,7 @@ class OpTable:
                 owner, kind = COMMUNICATION, "collective"
             elif found.opcode in CONTAINERS and not device.startswith("GPU"):
                 kind = "container"
-            source = join(outer, found.scope)
+            source = join(outer, _source_name(found.scope))
             op = self._ops[key] = TracedOp(
                 name=f"{source} [{name}]" if source else name,
                 type=found.opcode,
@@ -115,7 +115,7 @@ class OpTable:
                 shared_update=found.shared_update,
             )
             if module and (branch := module.branch_of(name)):
-                self._branches[op] = branch
+                self._branches[op] = join(outer, _source_name(branch[0])), branch[1]
         return self._ops[key]
 
     def add_control_flow(self, trace: Trace) -> None:
@@ -132,6 +132,10 @@ class OpTable:
             trace.branch_runs[branch] = (
                 trace.branch_runs.get(branch, 0) + counts.most_common()[0][0]
             )
+
+
+def _source_name(scope: str) -> str:
+    return jax_names.source_name(scope) if jax_names.is_jax_name(scope) else scope
 
 
 def _program_key(program: Any) -> str:

@@ -185,7 +185,7 @@ VIEWS.update(
         VariableShape VarIsInitializedOp While FakeParam DestroyResourceOp _EagerConst""",
         """bitcast_convert_type debug_callback debug_print device_put empty empty2 expand_dims name
         optimization_barrier pvary random_fold_in random_seed random_split random_unwrap random_wrap
-        reshape reshard scan sharding_constraint squeeze stop_gradient while""",
+        reshape reshard scan sharding_constraint squeeze stop_gradient cond stage""",
         """_local_scalar_dense _reshape_alias _unsafe_view alias as_strided broadcast_to chunk
         contiguous detach diagonal empty empty_like empty_strided expand expand_as flatten is_nonzero
         item lift_fresh movedim moveaxis narrow new_empty new_empty_strided permute reshape resize

@@ -1,14 +1,15 @@
 """TensorFlow, in graph, XLA and eager mode."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.profiler import profiler_v2
 
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Backend, Observer, Scope, Tracer
+from kerasprof.backends.protocol import Backend, Observer, Scope, StaticRun, Tracer
 from kerasprof.backends.tensorflow import functions, scopes
 from kerasprof.backends.tensorflow.graph_program import graph_program
 from kerasprof.backends.tensorflow.tracer import TensorFlowTracer
@@ -44,6 +45,10 @@ class TensorFlowBackend(Backend):
     def replicas(self, models: Sequence[Any]) -> int:
         return _strategy(models).num_replicas_in_sync
 
+    def runs_on_accelerator(self, models: Sequence[Any]) -> bool:
+        weights = [weight for model in models for weight in model.weights[:1]]
+        return any("GPU" in weight.value.device for weight in weights)
+
     def install(self, patches: Patches, observer: Observer) -> None:
         scopes.install(patches)
         functions.install(patches, observer)
@@ -66,15 +71,21 @@ class TensorFlowBackend(Backend):
     def start_tracer(self) -> Tracer:
         return TensorFlowTracer()
 
-    def wait(self) -> None:
+    def tracer_entry_points(self) -> list[tuple[Any, str]]:
+        return [(tf.profiler.experimental, "start"), (profiler_v2, "start")]
+
+    def wait(self, result: Any = None) -> None:
         if self.asynchronous:
             tf.test.experimental.sync_devices()
 
-    def static_program(self, run: Callable[[Any], Any], inputs: Any, weights: list[Any]) -> Program:
+    def static_program(self, run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
         def step(tensors: Any) -> Any:
+            if not training:
+                return run(tensors, [])
             with tf.GradientTape() as tape:
-                outputs = [o for o in keras.tree.flatten(run(tensors)) if o is not None]
+                outputs = [o for o in keras.tree.flatten(run(tensors, [])) if o is not None]
             floats = [output for output in outputs if output.dtype.is_floating]
+            weights = [weight.value for weight in model.trainable_weights]
             return outputs, tape.gradient(floats, weights) if weights and floats else []
 
         def spec(tensor: Any) -> Any:

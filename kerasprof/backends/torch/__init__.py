@@ -1,1 +1,113 @@
-"""PyTorch."""
+"""PyTorch, eager and compiled, through `torch.profiler`."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import keras
+import torch
+
+from kerasprof.backends.patches import Patches
+from kerasprof.backends.protocol import Backend, Compilation, Observer, Scope, StaticRun, Tracer
+from kerasprof.backends.torch import scopes
+from kerasprof.backends.torch.static import static_program
+from kerasprof.backends.torch.tracer import TorchTracer
+from kerasprof.traces.kineto import UPDATES
+from kerasprof.traces.program import Program
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    @property
+    def asynchronous(self) -> bool:
+        return torch.cuda.is_initialized()
+
+    def versions(self) -> dict[str, str]:
+        return {"torch": str(torch.__version__)}
+
+    def accelerators(self) -> dict[str, str]:
+        if not torch.cuda.is_initialized():
+            return {}
+        index = torch.cuda.current_device()
+        return {f"GPU:{index}": torch.cuda.get_device_name(index)}
+
+    def runs_on_accelerator(self, models: Sequence[Any]) -> bool:
+        return any(weight.value.is_cuda for model in models for weight in model.weights[:1])
+
+    def worker(self, models: Sequence[Any]) -> tuple[int, int]:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            return torch.distributed.get_rank(), torch.distributed.get_world_size()
+        return 0, 1
+
+    def replicas(self, models: Sequence[Any]) -> int:
+        return self.worker(models)[1]
+
+    def can_mark(self, models: Sequence[Any]) -> bool:
+        """Dynamo would compile our patches along with the model, and split it differently."""
+        return not any(getattr(m, "jit_compile", False) and not m.run_eagerly for m in models)
+
+    def watch_compiler(self, patches: Patches, compiled: Callable[[Compilation], None]) -> None:
+        handler = torch._dynamo.callback_handler
+        started = [0.0]
+
+        def on_start(*_: Any) -> None:
+            started[0] = perf_counter()
+
+        def on_end(*details: Any) -> None:
+            # Dynamo compiles a step in pieces. A piece is named `frame/attempt`.
+            frame = str(getattr(details[0], "compile_id", "")).split("/")[0] if details else ""
+            compiled(Compilation(f"torch.compile frame {frame}", perf_counter() - started[0], ()))
+
+        handler.register_start_callback(on_start)
+        handler.register_end_callback(on_end)
+
+        def remove() -> None:
+            with contextlib.suppress(ValueError):
+                handler.remove_start_callback(on_start)
+                handler.remove_end_callback(on_end)
+
+        patches.on_undo(remove)
+
+    def install(self, patches: Patches, observer: Observer) -> None:
+        def update_all(
+            original: Callable[..., Any], optimizer: Any, grads: Any, variables: Any, *rest: Any
+        ) -> Any:
+            if not self.wants_marks():
+                return original(optimizer, grads, variables, *rest)
+            marks = (f".kp{observer.owner_number(variable)}" for variable in variables)
+            with scopes.annotation(UPDATES + " ".join(marks)):
+                return original(optimizer, grads, variables, *rest)
+
+        base = next(c for c in reversed(keras.Optimizer.__mro__) if "apply" in vars(c))
+        patches.around_all(base, "_parallel_update_step", update_all)
+
+    def bypasses_hooks(self) -> bool:
+        return torch.compiler.is_dynamo_compiling()
+
+    def wants_marks(self) -> bool:
+        return scopes.state.calls is not None
+
+    def scope(self, name: str, tag: int | str) -> Scope:
+        return scopes.MarkScope(name, tag)
+
+    def layer_called(self, inputs: list[Any], outputs: list[Any], source: str | None) -> None:
+        scopes.note_layer_call(inputs, outputs, source)
+
+    def start_tracer(self) -> Tracer:
+        return TorchTracer()
+
+    def tracer_entry_points(self) -> list[tuple[Any, str]]:
+        return [(torch.autograd.profiler.profile, "_prepare_trace")]
+
+    def wait(self, result: Any = None) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+
+    def static_program(self, run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
+        return static_program(run, inputs, model, training)
+
+
+def backend() -> Backend:
+    return TorchBackend()

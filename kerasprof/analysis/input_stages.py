@@ -1,0 +1,57 @@
+"""Which stage of a `tf.data` pipeline does the work, and which holds the rest up?"""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from kerasprof.analysis.step_time import StepTimes
+from kerasprof.resources import InputStage
+from kerasprof.traces.records import Stage
+
+
+def input_stages(times: StepTimes) -> list[InputStage]:
+    """Over the steps' span. A stage's own time is its runs less those nested in them, less waiting."""
+    calls: dict[str, int] = defaultdict(int)
+    total: dict[str, float] = defaultdict(float)
+    own: dict[str, float] = defaultdict(float)
+    for segment in times.recording.segments:
+        bounds = [step for owner, step in times.bounds if owner is segment]
+        if not bounds:
+            continue
+        open_runs: dict[str, list[Stage]] = defaultdict(list)
+        for run in sorted(segment.trace.stages, key=lambda run: (run.start, -run.end)):
+            length = min(run.end, bounds[-1].end) - max(run.start, bounds[0].start)
+            if length <= 0:
+                continue
+            stack = open_runs[run.track]
+            while stack and stack[-1].end <= run.start:
+                stack.pop()
+            if stack:
+                own[stack[-1].path] -= length
+            stack.append(run)
+            calls[run.path] += not run.is_work
+            total[run.path] += 0 if run.is_work else length
+            # Asking a stage with threads of its own for an element is only waiting for them.
+            own[run.path] += length if run.is_work or not _has_threads(run.path) else 0
+    scale = 1e-6 / max(len(times.steps), 1)
+    stages = []
+    for path in sorted(total):
+        names = [name for name in re.sub(r"\[\d+\]", "", path).split("::")[1:] if name != "Root"]
+        if names:
+            self_ms = max(own[path], 0) * scale
+            total_ms = max(total[path] * scale, self_ms)
+            stages.append(
+                InputStage(
+                    "/".join(names), names[-1], calls[path] / len(times.steps), total_ms, self_ms
+                )
+            )
+    slowest = max(stages, key=lambda stage: stage.self_ms, default=None)
+    waited = sum(step.breakdown["input"] for step in times.steps)
+    holds_up = waited > 0.05 * sum(step.wall_ms or 0 for step in times.steps)
+    return [replace(s, is_bottleneck=True) if s is slowest and holds_up else s for s in stages]
+
+
+def _has_threads(path: str) -> bool:
+    return path.rpartition("::")[2].startswith(
+        ("Prefetch", "Parallel", "MapAndBatch", "Model", "Root")
+    )

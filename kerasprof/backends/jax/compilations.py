@@ -1,0 +1,77 @@
+"""Watch JAX compile: keep the jaxpr behind each program, and time it."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Callable
+from time import perf_counter
+from typing import Any
+
+import jax
+from jax._src.interpreters import pxla
+
+from kerasprof.backends.jax.scopes import tensor_of
+from kerasprof.backends.patches import Patches
+from kerasprof.backends.protocol import Compilation, Observer
+from kerasprof.traces.protos import message_class
+
+_NAMES_IN_CACHE_KEY = "jax_compilation_cache_include_metadata_in_key"
+_TRACED = "/jax/core/compile/jaxpr_trace_duration"
+
+jaxprs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""By the program's id in a trace. JAX's own caches keep each alive while its program can run."""
+
+
+class _Last(threading.local):
+    trace_seconds = 0.0
+
+
+def install(patches: Patches, observer: Observer) -> None:
+    last = _Last()
+    lowered: weakref.WeakKeyDictionary[Any, tuple[Any, str, float]] = weakref.WeakKeyDictionary()
+
+    def on_duration(event: str, seconds: float, **_: Any) -> None:
+        if event == _TRACED:
+            last.trace_seconds = seconds  # The outermost trace ends last.
+
+    def lower(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        start, traced, last.trace_seconds = perf_counter(), last.trace_seconds, 0.0
+        computation = original(*args, **kwargs)
+        with contextlib.suppress(TypeError, IndexError):
+            lowered[computation] = args[0], str(args[2]), traced + perf_counter() - start
+        return computation
+
+    def compile_(
+        original: Callable[..., Any], computation: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        start = perf_counter()
+        executable = original(computation, *args, **kwargs)
+        if computation in lowered:
+            jaxpr, name, seconds = lowered.pop(computation)
+            with contextlib.suppress(Exception):  # Its FLOPs stay unknown.
+                jaxprs[_program_id(executable)] = jaxpr
+                if any(".kp" in str(eqn.source_info.name_stack) for eqn in jaxpr.eqns):
+                    signature = tuple(str(tensor_of(aval)) for aval in jaxpr.in_avals)
+                    observer.compiled(
+                        Compilation(name, seconds + perf_counter() - start, signature)
+                    )
+        return executable
+
+    patches.around(pxla, "lower_sharding_computation", lower)
+    patches.around(pxla.MeshComputation, "compile", compile_)
+    jax.monitoring.register_event_duration_secs_listener(on_duration)
+    patches.on_undo(lambda: _unregister(on_duration))
+    # The cache on disk ignores names, and would hand back a program without marks.
+    if jax.config.jax_compilation_cache_dir and not getattr(jax.config, _NAMES_IN_CACHE_KEY):
+        jax.config.update(_NAMES_IN_CACHE_KEY, True)
+        patches.on_undo(lambda: jax.config.update(_NAMES_IN_CACHE_KEY, False))
+
+
+def _unregister(listener: Callable[..., None]) -> None:
+    with contextlib.suppress(AssertionError, ValueError):  # The user cleared all listeners.
+        jax.monitoring.unregister_event_duration_listener(listener)
+
+
+def _program_id(executable: Any) -> int:
+    module = executable.xla_executable.hlo_modules()[0]
+    return message_class("HloModuleId").FromString(module.as_serialized_hlo_module_proto()).id

@@ -1,0 +1,128 @@
+"""One run of JAX's own tracer."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jax
+from jax._src import core, source_info_util
+
+from kerasprof.analysis.recording import Execution, Segment
+from kerasprof.analysis.step_slices import Stretches
+from kerasprof.backends.jax import scopes
+from kerasprof.backends.jax.compilations import jaxprs
+from kerasprof.backends.jax.jaxpr_program import JaxprWalker
+from kerasprof.backends.patches import Patches
+from kerasprof.backends.protocol import RawTrace, Tracer, TracerBusy
+from kerasprof.traces.annotations import WHOLE_SCOPE
+from kerasprof.traces.marks import SPAN_PREFIX, Resolver
+from kerasprof.traces.program import LayerCall, Program
+from kerasprof.traces.records import ProgramRun, Trace
+from kerasprof.traces.xplane import read_xspace
+
+
+class JaxTracer(Tracer):
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="kerasprof-")
+        self._calls: dict[int, list[scopes.Call]] = {}
+        self._data = b""
+        options = jax.profiler.ProfileOptions()
+        options.python_tracer_level = 0
+        try:
+            jax.profiler.start_trace(self._folder.name, profiler_options=options)
+        except RuntimeError as error:
+            self._folder.cleanup()
+            raise (TracerBusy() if "already" in str(error) else error) from None
+        self._patches = Patches()
+        self._patches.around(core.EvalTrace, "process_primitive", _name_gradients)
+
+    @contextmanager
+    def step(self, phase: str, number: int) -> Iterator[None]:
+        scopes.state.eager_calls = self._calls[number] = []
+        with jax.profiler.StepTraceAnnotation(phase, step_num=number):
+            yield
+        scopes.state.eager_calls = None
+
+    @contextmanager
+    def span(self, kind: str) -> Iterator[None]:
+        calls, scopes.state.eager_calls = scopes.state.eager_calls, None
+        try:
+            with jax.profiler.TraceAnnotation(SPAN_PREFIX + kind):
+                yield
+        finally:
+            scopes.state.eager_calls = calls
+
+    def stop(self, keep: bool = True) -> RawTrace | None:
+        self._patches.undo()
+        scopes.state.eager_calls = None
+        with self._folder as folder:
+            state = getattr(jax._src.profiler, "_profile_state", None)
+            if state is None:
+                jax.profiler.stop_trace()
+                self._data = next(Path(folder).rglob("*.xplane.pb")).read_bytes()
+            else:
+                # `stop_trace` would also convert the whole trace to JSON, which takes longer than all else.
+                with state.lock:
+                    try:
+                        self._data = state.profile_session.stop()
+                    finally:
+                        state.reset()
+        return RawTrace(self._data, ".xplane.pb") if keep else None
+
+    def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
+        trace = read_xspace(self._data, resolve)
+        resolve = cache(resolve)
+        not_the_model = Stretches(
+            [span for span in trace.spans if span.kind in ("callbacks", "input")]
+        )
+        runs = sorted(run for run in trace.program_runs if run.launch not in not_the_model)
+        entries = Counter(run.program for run in trace.program_runs)
+        made: dict[Any, Program] = {}
+        programs = {}
+        for step in trace.steps:
+            inside = [run for run in runs if step.start <= run.launch < step.end]
+            calls = self._calls.get(step.number, [])
+            key = *((run.program, run.scope) for run in inside), *calls
+            if key not in made:
+                made[key] = _program(inside, calls, trace, entries, resolve)
+            programs[step.number] = [made[key]]
+        eager = any(self._calls[execution.number] for execution in executions)
+        return Segment(trace, executions, programs, "eager" if eager else "xla")
+
+
+def _program(
+    runs: list[ProgramRun],
+    calls: list[scopes.Call],
+    trace: Trace,
+    entries: Counter[int],
+    resolve: Resolver,
+) -> Program:
+    walker = JaxprWalker(resolve, trace.branch_runs)
+    unseen = []
+    for run in runs:
+        if (jaxpr := jaxprs.get(run.program)) is not None:
+            walker.add(jaxpr, run.scope, entries[run.program])
+        elif run.has_products:
+            unseen.append(run.name)
+    program = walker.finish()
+    program.calls += [
+        LayerCall(owner, call.inputs, call.outputs, 1, call.source)
+        for call in calls
+        if (owner := resolve(call.scope)) and owner.layers
+    ]
+    program.is_one_piece = not calls
+    program.gaps += [f"{name} was compiled while the profiler wasn't watching" for name in unseen]
+    return program
+
+
+def _name_gradients(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """An eager backward pass runs outside every layer's call, but JAX knows each op's scope."""
+    stack = str(source_info_util.current_name_stack())
+    if "transpose(" not in stack:
+        return original(*args, **kwargs)
+    with jax.profiler.TraceAnnotation(WHOLE_SCOPE + stack):
+        return original(*args, **kwargs)

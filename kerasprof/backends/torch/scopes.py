@@ -1,0 +1,63 @@
+"""Marks on PyTorch: annotations of its profiler."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from kerasprof.backends.protocol import Scope
+from kerasprof.traces.annotations import join
+from kerasprof.traces.marks import mark, owner_of
+from kerasprof.traces.program import LayerCall, Tensor
+
+# Several times quicker than the public one, which goes through the dispatcher.
+annotation: Callable[[str], Scope] = getattr(
+    torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function
+)
+
+
+class _State(threading.local):
+    scope = ""
+    calls: list[LayerCall] | None = None
+    """Where to record; `None` where marks would go nowhere."""
+    number: Callable[[Any], int] | None = None
+    """Gives a tensor its id, where dataflow is followed."""
+
+
+state = _State()
+
+
+def tensor_of(value: Any, number: int = 0) -> Tensor:
+    return Tensor(tuple(value.shape), str(value.dtype).removeprefix("torch."), number)
+
+
+class MarkScope:
+    def __init__(self, name: str, tag: int | str) -> None:
+        # The profiler writes names into its JSON unescaped.
+        self._text = mark(name.replace('"', "'").replace("\\", "_"), tag, in_graph=False)
+        self._annotation = annotation(self._text)
+
+    def __enter__(self) -> None:
+        self._outer = state.scope
+        state.scope = join(state.scope, self._text)
+        self._annotation.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        self._annotation.__exit__(None, None, None)
+        state.scope = self._outer
+
+
+def note_layer_call(inputs: list[Any], outputs: list[Any], source: str | None) -> None:
+    # A call inside the backward pass is a checkpoint's rerun.
+    if state.calls is None or torch._C._current_graph_task_id() != -1:
+        return
+
+    def described(values: list[Any]) -> tuple[Tensor, ...]:
+        number = state.number or (lambda _: 0)
+        return tuple(
+            tensor_of(v, number(v)) for v in values if hasattr(v, "dtype") and hasattr(v, "shape")
+        )
+
+    if owner := owner_of(state.scope):
+        state.calls.append(LayerCall(owner, described(inputs), described(outputs), 1, source))

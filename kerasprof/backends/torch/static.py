@@ -1,0 +1,132 @@
+"""List a model's ops by calling it on tensors that have shapes and no data."""
+
+import itertools
+from typing import Any
+
+import keras
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from torch.utils.weak import WeakIdKeyDictionary
+
+from kerasprof.backends.protocol import StaticRun
+from kerasprof.backends.torch import scopes
+from kerasprof.traces.annotations import WHOLE_SCOPE, join
+from kerasprof.traces.kineto_nodes import NOT_A_TENSOR
+from kerasprof.traces.marks import owner_of
+from kerasprof.traces.program import Node, Program, Tensor
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.program = Program()
+        self._numbers = WeakIdKeyDictionary()
+        self._counter = itertools.count(1)
+        self._forward_scopes: dict[int, str] = {}
+
+    def number(self, tensor: Any) -> int:
+        if tensor not in self._numbers:
+            self._numbers[tensor] = next(self._counter)
+        return self._numbers[tensor]
+
+    def _tensor(self, value: Any) -> Tensor:
+        return (
+            scopes.tensor_of(value, self.number(value)) if torch.is_tensor(value) else NOT_A_TENSOR
+        )
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        result = function(*args, **(kwargs or {}))
+        gradient = torch._C._current_autograd_node()
+        rerun = gradient is not None and torch.is_grad_enabled()
+        if gradient is None:
+            scope = scopes.state.scope
+            # Autograd has made this op's node by now, if it needs one.
+            self._forward_scopes.setdefault(torch._C._autograd._get_sequence_nr() - 1, scope)
+        else:
+            scope = WHOLE_SCOPE + self._forward_scopes.get(gradient._sequence_nr(), "")
+        name = function._schema.name
+        listed = [
+            self._tensor(v)
+            for arg in args
+            if isinstance(arg, list | tuple)
+            for v in arg
+            if torch.is_tensor(v)
+        ]
+        inputs = (*map(self._tensor, args), *listed)
+        attrs = {i: _plain(arg) for i, arg in enumerate(args) if not torch.is_tensor(arg)}
+        outputs = [leaf for leaf in tree_leaves(result) if torch.is_tensor(leaf)]
+        for output in outputs:
+            self._numbers[output] = next(self._counter)
+        owner = owner_of(scope)
+        if owner and rerun:
+            owner = owner._replace(extra=True)
+        effect = not (owner and owner.extra)
+        node = Node(
+            join(scope, name),
+            name,
+            owner,
+            inputs,
+            tuple(map(self._tensor, outputs)),
+            attrs,
+            1,
+            effect,
+        )
+        self.program.nodes.append(node)
+        return result
+
+
+def _plain(argument: Any) -> Any:
+    if isinstance(argument, list | tuple):
+        return [tuple(item.shape) if torch.is_tensor(item) else item for item in argument]
+    return argument
+
+
+def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
+    try:
+        return _record(run, inputs, model, training, "meta")
+    except Exception:
+        # A layer that reads values, or holds tensors of its own, needs real ones: zeros.
+        with torch.random.fork_rng():
+            return _record(run, inputs, model, training, None)
+
+
+def _record(run: StaticRun, inputs: Any, model: Any, training: bool, device: str | None) -> Program:
+    def zeros(spec: Any) -> Any:
+        return None if spec is None else keras.ops.zeros(spec.shape, spec.dtype)
+
+    trainable = {id(weight) for weight in model.trainable_weights} if training else set()
+    recorder = _Recorder()
+    with keras.device(device or str(keras.ops.zeros(()).device)):
+        values = [
+            (
+                v,
+                (zeros(v) if device else v.value.detach().clone()).requires_grad_(
+                    id(v) in trainable
+                ),
+            )
+            for v in model.variables
+        ]
+        tensors = keras.tree.map_structure(zeros, inputs)
+        outer = scopes.state.calls
+        scopes.state.calls, scopes.state.number = recorder.program.calls, recorder.number
+        try:
+            with torch.set_grad_enabled(training), recorder:
+                results = [
+                    leaf
+                    for leaf in keras.tree.flatten(run(tensors, values))
+                    if torch.is_tensor(leaf)
+                ]
+                floats = [result for result in results if result.requires_grad]
+                if floats:
+                    weights = [value for _, value in values if value.requires_grad]
+                    ones = [torch.ones_like(result) for result in floats]
+                    results += torch.autograd.grad(floats, weights, ones, allow_unused=True)
+        finally:
+            scopes.state.calls, scopes.state.number = outer, None
+    recorder.program.results.update(
+        recorder.number(result) for result in results if result is not None
+    )
+    return recorder.program

@@ -1,0 +1,16 @@
+"""How JAX renames an op on its way from a jaxpr to a compiled program."""
+
+import re
+
+_STRUCTURE = re.compile(
+    r"(?:^|(?<=/))(?:p?jit\([^/]*\)|while/(?:body|cond)|cond/branch_\d+_fun|closed_call|checkpoint|remat2?|shard_map)/"
+)
+
+
+def is_jax_name(name: str) -> bool:
+    return name.startswith(("jit(", "pjit("))
+
+
+def source_name(name: str) -> str:
+    """Only the scopes that the user's code opened, and the primitive."""
+    return _STRUCTURE.sub("", name)

@@ -1,0 +1,97 @@
+"""The JSON that PyTorch's profiler writes, as nested host events and flat device events."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from kerasprof.errors import KerasProfError
+
+HOST_CATEGORIES = ("cpu_op", "user_annotation", "operator", "python_function")
+LAUNCH_CATEGORIES = ("cuda_runtime", "cuda_driver", "runtime")
+DEVICE_KINDS = {
+    "kernel": "compute",
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), "copy"),
+}
+
+
+class Args(msgspec.Struct, gc=False):
+    """Shapes stay unparsed until an op is counted."""
+
+    sequence: int | None = msgspec.field(default=None, name="Sequence number")
+    dims: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input Dims")
+    types: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Input type")
+    values: msgspec.Raw = msgspec.field(default=msgspec.Raw(b"[]"), name="Concrete Inputs")
+    correlation: int | None = None
+    device: int | str | None = None
+    bytes: int | None = msgspec.field(default=None, name="Bytes")
+    address: int | None = msgspec.field(default=None, name="Addr")
+    device_type: int | None = msgspec.field(default=None, name="Device Type")
+    device_id: int | None = msgspec.field(default=None, name="Device Id")
+
+
+class RawEvent(msgspec.Struct, gc=False):
+    ph: str = ""
+    cat: str = ""
+    name: str = ""
+    pid: int | str = 0
+    tid: int | str = 0
+    ts: float = 0
+    dur: float = 0
+    args: Args = msgspec.field(default_factory=Args)
+
+
+class File(msgspec.Struct):
+    events: list[RawEvent] = msgspec.field(name="traceEvents")
+    devices: list[dict[str, Any]] = msgspec.field(default_factory=list, name="deviceProperties")
+    distributed: dict[str, Any] = msgspec.field(default_factory=dict, name="distributedInfo")
+
+
+@dataclass(slots=True, eq=False)
+class HostEvent:
+    name: str
+    start: float
+    end: float
+    args: Args
+    is_op: bool
+    children: "list[HostEvent]" = field(default_factory=list)
+
+
+def parse(data: bytes) -> File:
+    try:
+        try:
+            return msgspec.json.decode(data, type=File, strict=False)
+        except UnicodeError:
+            return msgspec.json.decode(data.decode(errors="replace"), type=File, strict=False)
+    except (msgspec.MsgspecError, RecursionError) as error:
+        if "truncated" in str(error):
+            raise KerasProfError("The trace is cut short. Copy or record it again.") from None
+        raise KerasProfError(f"This is no trace of PyTorch's profiler: {error}.") from None
+
+
+def host_threads(events: list[RawEvent], origin: float) -> dict[Any, list[HostEvent]]:
+    """Each thread's outermost events, with the others inside them. Times are nanoseconds from `origin`."""
+    flat: dict[Any, list[HostEvent]] = defaultdict(list)
+    for event in events:
+        category = event.cat.lower()
+        if event.ph != "X" or category not in HOST_CATEGORIES:
+            continue
+        if category == "python_function" and not event.name.startswith("nn.Module: "):
+            continue
+        start = round((event.ts - origin) * 1e3)
+        is_op = category in ("cpu_op", "operator")
+        flat[event.pid, event.tid].append(
+            HostEvent(event.name, start, start + max(round(event.dur * 1e3), 0), event.args, is_op)
+        )
+    threads = {}
+    for thread, found in flat.items():
+        roots: list[HostEvent] = []
+        stack: list[HostEvent] = []
+        for host in sorted(found, key=lambda e: (e.start, -e.end)):
+            while stack and stack[-1].end <= host.start:
+                stack.pop()
+            (stack[-1].children if stack else roots).append(host)
+            stack.append(host)
+        threads[thread] = roots
+    return threads

@@ -44,6 +44,12 @@ def build(mode, without=None):
     return model
 
 
+def share_of(name, profile):
+    """In eager mode, the Python between a layer's ops goes with the layer too."""
+    layer = profile.layer(name)
+    return (layer.time_ms + (layer.framework_ms or 0)) / profile.step_ms
+
+
 def compare(mode, rounds):
     """For each candidate: its share of the profiled step, and the share that goes with it."""
     random = np.random.default_rng(0)
@@ -66,7 +72,7 @@ def compare(mode, rounds):
     step_ms = statistics.median(readings["whole"])
     return step_ms, {
         name: (
-            statistics.median(p.layer(name).time_ms / p.step_ms for p in profiles[-rounds:]),
+            statistics.median(share_of(name, p) for p in profiles[-rounds:]),
             1 - paired_ratio(readings, name, "whole"),
         )
         for name in CANDIDATES

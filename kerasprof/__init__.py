@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kerasprof.errors import KerasProfError, KerasProfWarning
 
 if TYPE_CHECKING:
+    from kerasprof.comparison import diff as diff
     from kerasprof.config.overrides import check_overrides as check_overrides
     from kerasprof.config.presets import register_presets as register_presets
     from kerasprof.advisor import register_rule as register_rule
@@ -25,6 +26,7 @@ _HOMES = {
     "Profile": "kerasprof.profile",
     "analyze": "kerasprof.hooks.analyze",
     "check_overrides": "kerasprof.config.overrides",
+    "diff": "kerasprof.comparison",
     "load": "kerasprof.loading",
     "record": "kerasprof.hooks.loop",
     "register_flops": "kerasprof.analysis.flops",

@@ -347,6 +347,15 @@ class Profile:
 
         return build_view(self, parse_query({"view": name, **options}, "view()"))
 
+    def to_pandas(self) -> Any:
+        """A frame with a row for each layer: `view("layers").to_pandas()`."""
+        return self.view("layers").to_pandas()
+
+    def _repr_html_(self) -> str:
+        from kerasprof.views.notebook import profile_html
+
+        return profile_html(self)
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a `.kprof` file, whole or not at all. Folders are created as needed."""
         from kerasprof import storage

@@ -3,24 +3,31 @@
 import argparse
 from typing import Any
 
+from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
+from kerasprof.profile import Profile
+from kerasprof.views import Query, build_view
+from kerasprof.views.report import report_of
+
 
 def add_to(commands: Any) -> None:
-    parser = commands.add_parser("show", help="print a saved profile")
-    parser.add_argument("path", help="a .kprof file, or a log directory for its latest one")
-    parser.add_argument("--view")
-    parser.add_argument("--order-by")
-    parser.add_argument("--top")
+    summary = "print a saved profile's report, or one view of it"
+    parser = commands.add_parser("show", help=summary, description=summary)
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    add_query_flags(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> None:
     from kerasprof.loading import load
-    from kerasprof.outputs.console import new_console, print_report
-    from kerasprof.views import parse_query
 
-    given = {
-        key: value for key in ("view", "order_by", "top") if (value := getattr(arguments, key))
-    }
-    default = [{"view": "layers", "order_by": "time", "top": 20}, {"view": "ops", "top": 10}]
-    views = [parse_query(raw, "the options") for raw in ([given] if given else default)]
-    print_report(new_console(), load(arguments.path), views)
+    views = views_of(arguments)
+    show(load(arguments.path), views)
+
+
+def show(profile: Profile, views: list[Query] | None) -> None:
+    from kerasprof.outputs.console import new_console, print_report, print_view
+
+    if views is None:
+        print_report(new_console(), report_of(profile))
+    for query in views or ():
+        print_view(new_console(), profile, build_view(profile, query))

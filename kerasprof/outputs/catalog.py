@@ -5,7 +5,9 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kerasprof.errors import KerasProfError, unknown_name
-from kerasprof.views.query import Query
+from kerasprof.outputs.formats import FORMATS, check_view
+from kerasprof.views.quantities import switch
+from kerasprof.views.query import Query, parse_query
 
 
 @dataclass(frozen=True)
@@ -26,15 +28,16 @@ class TensorBoardOptions(OutputOptions):
     """Chart only this many of the costliest layers; 0 for all."""
 
 
+@dataclass(frozen=True)
+class FileOptions(OutputOptions):
+    views: tuple[Query, ...]
+
+
 OUTPUTS: dict[str, type[OutputOptions]] = {
     "console": ConsoleOptions,
     "tensorboard": TensorBoardOptions,
     "profile": OutputOptions,
-}
-
-_SWITCHES = {
-    **dict.fromkeys(("true", "yes", "on", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "0", "none"), False),
+    **dict.fromkeys(FORMATS, FileOptions),
 }
 
 
@@ -43,22 +46,31 @@ def parse_outputs(raw: Any, views: Sequence[Query]) -> dict[str, OutputOptions]:
         raw = dict.fromkeys([raw] if isinstance(raw, str) else map(str, raw), True)
     if not isinstance(raw, Mapping):
         raise KerasProfError(f"outputs must be a mapping such as {{console: true}}, not {raw!r}.")
-    outputs = {}
+    outputs: dict[str, OutputOptions] = {}
     for name, value in raw.items():
         if name not in OUTPUTS:
             raise unknown_name("output", name, OUTPUTS, "outputs")
-        if isinstance(value, Mapping):
-            outputs[name] = _options(OUTPUTS[name], value, f"outputs.{name}")
-        elif _switch(value, f"outputs.{name}"):
-            outputs[name] = OUTPUTS[name]()
+        if not isinstance(value, Mapping) and not switch(value, f"outputs.{name}"):
+            continue
+        options = value if isinstance(value, Mapping) else {}
+        if name in FORMATS:
+            outputs[name] = _file_options(name, options, views)
+        else:
+            outputs[name] = _options(OUTPUTS[name], options, f"outputs.{name}")
     return outputs
 
 
-def _switch(value: Any, key: str) -> bool:
-    found = _SWITCHES.get(str(value).strip().lower())
-    if found is None:
-        raise KerasProfError(f"{key} must be true or false, not {value!r}.")
-    return found
+def _file_options(name: str, raw: Mapping[str, Any], views: Sequence[Query]) -> FileOptions:
+    """Its keys are a query's. With none, a format for tables takes the config's views."""
+    where = f"outputs.{name}"
+    if raw or FORMATS[name].op_views:
+        views = [parse_query(raw, where)]
+        check_view(name, views[0], where)
+    if not views and FORMATS[name].one_view:
+        raise KerasProfError(
+            f"{where} needs a view. Add one to `views`, or write {{view: layers}}."
+        )
+    return FileOptions(tuple(views))
 
 
 def _options(kind: type[OutputOptions], raw: Mapping[str, Any], where: str) -> OutputOptions:
@@ -68,9 +80,7 @@ def _options(kind: type[OutputOptions], raw: Mapping[str, Any], where: str) -> O
         if key not in types:
             raise unknown_name("key", key, types, where)
         if types[key] is bool:
-            values[key] = _switch(value, f"{where}.{key}")
-        elif types[key] is str:
-            values[key] = str(value)
+            values[key] = switch(value, f"{where}.{key}")
         elif str(value).strip().isdecimal():
             values[key] = int(value)
         else:

@@ -1,59 +1,52 @@
-"""The report in a terminal or a pipe."""
+"""Print to a terminal or a pipe."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
-from rich.table import Table as Grid
 from rich.text import Text
 
+from kerasprof.outputs.text import report_lines
 from kerasprof.profile import Profile
-from kerasprof.views import Query, build_view, summary
-from kerasprof.views.units import number, printable, share
-
-_BAR_WIDTH = 40
-
-
-def new_console(width: int = 0, stderr: bool = False) -> Console:
-    return Console(width=width or None, stderr=stderr, markup=False, highlight=False, emoji=False)
+from kerasprof.views.report import Report
+from kerasprof.views.summary import what_was_profiled
+from kerasprof.views.table import Table
+from kerasprof.views.terminal import Line, as_text, sentence, table_lines
+from kerasprof.views.units import printable
 
 
-def print_report(
-    console: Console, profile: Profile, views: Sequence[Query], files: Sequence[Path] = ()
-) -> None:
-    for item in report(profile, views, console.options.ascii_only):
-        console.print(item, crop=False)
-    for path in files:
-        # Unwrapped, so that it can be copied.
-        console.print(Text(f"Wrote {printable(_shortest(path))}"), soft_wrap=True)
+def new_console(width: int = 0) -> Console:
+    return Console(width=width or None, markup=False, highlight=False, emoji=False)
 
 
-def report(profile: Profile, views: Sequence[Query], ascii_only: bool = False) -> Iterator[Any]:
-    yield Text(f"kerasprof: {printable(summary.what_was_profiled(profile))}", style="bold")
-    yield from map(Text, summary.headline(profile))
-    if profile.step_ms:
-        yield ""
-        yield Text("Where the step went", style="bold")
-        yield _bars(profile, "#" if ascii_only else "█")
-    for query in views:
-        table = build_view(profile, query)
-        if table.rows or table.notes:
-            yield ""
-            yield table
-    yield ""
-    yield from (Text(printable(line)) for line in summary.remarks(profile))
+def print_lines(console: Console, lines: Iterable[Line]) -> None:
+    """Rich would exit the process on a closed pipe, and raise on a name that it can't encode."""
+    if console.is_terminal:
+        styled = Text("\n").join(Text(line.text, line.style) for line in lines)
+        with console.capture() as capture:
+            console.print(styled, soft_wrap=True)
+        text = capture.get()
+    else:
+        text = as_text(lines) + "\n"
+    text = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    print(text, end="", flush=True)
 
 
-def _bars(profile: Profile, block: str) -> Grid:
-    grid = Grid.grid(padding=(0, 2))
-    for justify in ("left", "right", "right", "left"):
-        grid.add_column(justify=justify)
-    for row in summary.breakdown_table(profile).rows:
-        time = "?" if row["time_ms"] is None else f"{number(row['time_ms'])} ms"
-        bar = Text(block * round((row["share"] or 0) * _BAR_WIDTH), style="cyan")
-        grid.add_row(row["part"], time, share(row["share"]), bar)
-    return grid
+def print_table(console: Console, table: Table) -> None:
+    rule = "-" if console.options.ascii_only else "─"
+    print_lines(console, table_lines(table, console.width, rule))
+
+
+def print_view(console: Console, profile: Profile, table: Table) -> None:
+    """Under one line on which profile it is of, since a folder holds many."""
+    print_lines(console, sentence(f"kerasprof: {what_was_profiled(profile)}", console.width, "dim"))
+    print_table(console, table)
+
+
+def print_report(console: Console, report: Report, files: Sequence[Path] = ()) -> None:
+    lines = list(report_lines(report, console.width, console.options.ascii_only))
+    # Unwrapped, so that they can be copied.
+    print_lines(console, lines + [Line(f"Wrote {printable(_shortest(path))}") for path in files])
 
 
 def _shortest(path: Path) -> Path:

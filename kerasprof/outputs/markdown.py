@@ -4,7 +4,8 @@ import re
 from collections.abc import Sequence
 
 from kerasprof.profile import Profile
-from kerasprof.views import Query, Table, build_view, summary
+from kerasprof.views import Query, Table
+from kerasprof.views.report import report_of
 from kerasprof.views.units import printable
 
 
@@ -14,26 +15,36 @@ def escape(text: str) -> str:
     return re.sub(special, lambda found: f"&#{ord(found[0])};", printable(text))
 
 
+def _paragraph(text: str) -> str:
+    return f"{escape(text)}\n"
+
+
 def table_markdown(table: Table) -> str:
-    lines = [f"### {escape(table.title)}", ""]
+    lines = [f"### {escape(table.title)}", "", *map(_paragraph, table.lines)]
     if table.rows:
         rows = [
             [escape(column.label) for column in table.columns],
-            [":--" if column.unit == "text" else "--:" for column in table.columns],
-            *([escape(cell) for cell in row] for row in table.cells()),
+            [":--" if column.is_text else "--:" for column in table.columns],
+            *(
+                [escape(cell).replace("\N{EM SPACE}", "&emsp;") for cell in row]
+                for row in table.cells(indent="\N{EM SPACE}")
+            ),
         ]
         lines += [*(f"| {' | '.join(row)} |" for row in rows), ""]
-    return "\n".join([*lines, *(f"{escape(note)}\n" for note in table.notes)])
+    return "\n".join([*lines, *map(_paragraph, table.notes)])
 
 
-def report_markdown(profile: Profile, views: Sequence[Query]) -> str:
-    tables = [summary.breakdown_table(profile)] if profile.step_ms else []
-    tables += [build_view(profile, query) for query in views]
+def report_markdown(profile: Profile, views: Sequence[Query] | None) -> str:
+    report = report_of(profile, views)
     return "\n".join(
         [
-            f"## {escape(summary.what_was_profiled(profile))}\n",
-            *(f"{escape(line)}\n" for line in summary.headline(profile)),
-            *map(table_markdown, tables),
-            *(f"{escape(line)}\n" for line in summary.remarks(profile)),
+            f"## {escape(report.title)}\n",
+            *map(_paragraph, report.headline),
+            *map(table_markdown, report.all_tables()),
+            *map(_paragraph, report.remarks),
         ]
     )
+
+
+def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
+    return report_markdown(profile, views).encode()

@@ -1,19 +1,22 @@
 """Send each profile to the outputs of a config. One that fails doesn't stop the others."""
 
 import contextlib
-import sys
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kerasprof.errors import KerasProfWarning, one_line, warn
 from kerasprof.files import write_new, write_whole
-from kerasprof.outputs.catalog import ConsoleOptions, TensorBoardOptions
+from kerasprof.outputs.catalog import ConsoleOptions, FileOptions, TensorBoardOptions
+from kerasprof.outputs.formats import FORMATS, render
 from kerasprof.profile import Profile
+from kerasprof.views.report import TOP_ADVICE, report_of
 
 if TYPE_CHECKING:
     from kerasprof.config.schema import Config
 
+Content = Callable[[Profile], bytes]
 RawTraces = Sequence[tuple[tuple[bytes, str] | None, int]]
 """Each run of the tracer: its file's content and suffix, and its first step."""
 
@@ -27,7 +30,8 @@ def file_stem(profile: Profile) -> str:
 class Publisher:
     def __init__(self, config: "Config") -> None:
         self._config = config
-        self._saved: dict[int, Path] = {}
+        self._saved: dict[int, dict[Path, Content]] = {}
+        self._advised: set[str] = set()
         self._has_warned = False
 
     def _console(self) -> Any:
@@ -67,23 +71,45 @@ class Publisher:
         ):
             yield
 
-    def publish(self, profile: Profile, raw_traces: RawTraces) -> None:
+    def _files(self) -> Iterator[tuple[str, Content]]:
+        """The end of each file's name, and what makes its content."""
         from kerasprof import storage
 
-        config, written = self._config, []
-        if "profile" in config.outputs:
-            with self._attempt(f"to {config.logdir}"):
-                path = config.logdir / f"{file_stem(profile)}{storage.SUFFIX}"
-                written.append(write_new(path, storage.encode(profile)))
-                self._saved[id(profile)] = written[-1]
+        if "profile" in self._config.outputs:
+            yield storage.SUFFIX, storage.encode
+        for name, options in self._config.outputs.items():
+            if not isinstance(options, FileOptions):
+                continue
+            kind = FORMATS[name]
+            is_split = kind.one_view and not kind.op_views
+            for views in [(query,) for query in options.views] if is_split else [options.views]:
+                ending = f"_{views[0].view}" * is_split + kind.suffix
+                yield ending, functools.partial(render, name, views=views)
+
+    def publish(self, profile: Profile, raw_traces: RawTraces) -> None:
+        config = self._config
+        saved = self._saved[id(profile)] = {}
+        stem = file_stem(profile)
+        for ending, content in self._files():
+            with self._attempt(f"{stem}{ending} to {config.logdir}"):
+                path = write_new(config.logdir / f"{stem}{ending}", content(profile))
+                if not saved and path.name.endswith(ending):
+                    # If the name was taken, the profile's other files follow the first one's.
+                    stem = path.name.removesuffix(ending)
+                saved[path] = content
+        written = list(saved)
         if isinstance(options := config.outputs.get("tensorboard"), TensorBoardOptions):
             with self._attempt(f"to {config.logdir}"):
                 written.append(self._write_tensorboard(profile, options, raw_traces))
         if profile.worker == 0 and (console := self._console()):
             from kerasprof.outputs.console import print_report
 
-            with self._attempt("the report"), _surviving(console):
-                print_report(console, profile, config.views, written)
+            with self._attempt("the report"):
+                report = report_of(profile, config.views)
+                self._advised.update(one.rule for one in report.advice)
+                if any(query.view == "advice" for query in config.views):
+                    self._advised.update(one.rule for one in profile.advice)
+                print_report(console, report, written)
 
     def _write_tensorboard(
         self, profile: Profile, options: TensorBoardOptions, raw_traces: RawTraces
@@ -101,27 +127,23 @@ class Publisher:
 
     def update(self, profile: Profile) -> None:
         """The run has ended, and the profile now has all of it."""
-        from kerasprof import storage
-
-        if path := self._saved.get(id(profile)):
+        for path, content in self._saved.get(id(profile), {}).items():
             with self._attempt(str(path)):
-                write_whole(path, storage.encode(profile))
+                write_whole(path, content(profile))
 
     def withdraw(self, profile: Profile) -> None:
         """A cold or partial profile gives way to the finished one."""
-        if path := self._saved.pop(id(profile), None):
+        for path in self._saved.pop(id(profile), {}):
             with contextlib.suppress(OSError):
                 path.unlink()
 
     def run_ended(self, profile: Profile) -> None:
-        pass
+        if profile.worker != 0 or profile.run is None or not (console := self._console()):
+            return
+        from kerasprof.outputs.console import print_lines
+        from kerasprof.outputs.text import closing_lines
 
-
-@contextlib.contextmanager
-def _surviving(console: Any) -> Iterator[None]:
-    """Rich exits the process on a closed pipe, and raises on a name that the terminal can't encode."""
-    with console.capture() as capture:
-        yield
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    text = capture.get().encode(encoding, "backslashreplace").decode(encoding)
-    print(text, end="", flush=True)
+        with self._attempt("the report"):
+            fresh = [one for one in profile.advice[:TOP_ADVICE] if one.rule not in self._advised]
+            self._advised.update(one.rule for one in fresh)
+            print_lines(console, closing_lines(profile, fresh, console.width))

@@ -1,28 +1,40 @@
-"""The views by name, and what is done to the rows of each."""
+"""The views by name."""
 
-from kerasprof.profile import Profile
-from kerasprof.views import layers, ops
-from kerasprof.views.query import Query
-from kerasprof.views.table import Table
-from kerasprof.views.units import share
+from kerasprof.views import (
+    advice,
+    code,
+    cost,
+    devices,
+    graph,
+    input_stages,
+    layer_types,
+    layers,
+    memory,
+    model,
+    ops,
+    params,
+    run,
+    scope,
+    steps,
+    workers,
+)
 from kerasprof.views.view import View
 
 VIEWS: dict[str, View] = {
     "layers": layers.VIEW,
+    "types": layer_types.VIEW,
     "ops": ops.VIEW,
+    "scope": scope.VIEW,
+    "graph": graph.VIEW,
+    "code": code.VIEW,
+    "params": params.VIEW,
+    "model": model.VIEW,
+    "memory": memory.VIEW,
+    "cost": cost.VIEW,
+    "devices": devices.VIEW,
+    "workers": workers.VIEW,
+    "run": run.VIEW,
+    "steps": steps.VIEW,
+    "input": input_stages.VIEW,
+    "advice": advice.VIEW,
 }
-
-
-def build_view(profile: Profile, query: Query) -> Table:
-    view = VIEWS[query.view]
-    table = view.build(profile, query)
-    if key := query.order_by:
-        known = [row for row in table.rows if row.get(key) is not None]
-        known.sort(key=lambda row: row[key], reverse=view.column(key, "").unit != "text")
-        table.rows = known + [row for row in table.rows if row.get(key) is None]
-    if query.top and len(table.rows) > query.top:
-        table.rows, hidden = table.rows[: query.top], table.rows[query.top :]
-        shares = [row.get("self_share", row.get("share")) for row in hidden]
-        hid = "" if None in shares else f", {share(sum(shares))} of the step"  # type: ignore[arg-type]
-        table.notes.insert(0, f"{len(hidden)} more {view.rows_are}{hid}")
-    return table

@@ -1,34 +1,71 @@
-"""The `ops` view: time by op type."""
+"""The `ops` view: time by op type, or of each op."""
 
-from collections import defaultdict
+from kerasprof.profile import Profile
+from kerasprof.views import columns
+from kerasprof.views.query import OP_FILTERS, Query
+from kerasprof.views.view import Draft, Row, View, row_of
+from kerasprof.views.work import COUNTS, FLOPS, Work, Workload, grouped, workload_of
 
-from kerasprof.profile import Op, Profile
-from kerasprof.views.query import Query
-from kerasprof.views.table import Column, Table
-from kerasprof.views.view import View, share_of
-
-COLUMNS = [
-    Column("type", "Op type"),
-    Column("time_ms", "Time ms", "ms", "Its share of the wall clock"),
-    Column("share", "Share", "share", "Its time over the step's"),
-    Column("busy_ms", "Busy ms", "ms", "Raw durations added up, overlaps included"),
-    Column("calls", "Calls", "exact", "Runs in a step"),
-]
+FUSED = "(no kernel of its own)"
 
 
-def _build(profile: Profile, query: Query) -> Table:
-    by_type: dict[str, list[Op]] = defaultdict(list)
-    for op in profile.ops:
-        by_type[op.type].append(op)
+def op_rows(profile: Profile, workload: Workload, each: bool) -> list[Row]:
+    """A row for each kernel or each type of kernel, or in a profile with no times, of counted op."""
+
+    def key(item: Work) -> tuple[str, ...]:
+        if profile.ops and not item.has_kernel:
+            return (FUSED,)
+        return (item.name, item.type, item.device) if each else (item.type,)
+
+    # With no product left over, a kernel that no counted op claims is known to have none.
+    all_placed = not any(
+        item.figures.keys() & {"flops", "extra_flops", "uncounted"}
+        for item in workload.items
+        if not item.has_kernel
+    )
     rows = []
-    for op_type, ops in by_type.items():
-        totals = {
-            key: sum(getattr(op, key) for op in ops) for key in ("time_ms", "busy_ms", "calls")
-        }
-        rows.append(
-            {"type": op_type, **totals, "share": share_of(totals["time_ms"], profile.step_ms)}
-        )
-    return Table("Op types", COLUMNS, sorted(rows, key=lambda row: -row["time_ms"]))
+    for (name, *more), items in grouped(workload.items, key).items():
+        row = row_of(workload, name, items)
+        if more:
+            paths = {profile.layers[w.chain[-1]].path if w.chain else "" for w in items}
+            row.values |= {"type": more[0], "device": more[1], "layer": ", ".join(sorted(paths))}
+            row.values["part"] = ", ".join(sorted({item.part for item in items}))
+        if name == FUSED:
+            del row.values["calls"]
+        if not any(item.is_counted for item in items):
+            known = set(FLOPS) - {"elementwise_flops"} if all_placed else set()
+            row.values |= {key: None for key in COUNTS if key not in known}
+            row.values["self_flops"] = row.values["flops"]
+        rows.append(row)
+    return rows
 
 
-VIEW = View("Time by op type", COLUMNS, _build, "op types")
+def _build(profile: Profile, query: Query) -> Draft:
+    workload = workload_of(profile, query)
+    each = query.by == "op"
+    totals = workload.total(workload.items)
+    if profile.ops:
+        shown = ["time_ms", "share", "cumulative_share"]
+        shown += ["host_ms", "accelerator_ms"] if totals["accelerator_ms"] else ["busy_ms"]
+        shown += ["calls"]
+    else:
+        shown = ["calls", "flops", "elementwise_flops", "output_bytes"]
+    return Draft(
+        "Ops" if each else "Op types",
+        op_rows(profile, workload, each),
+        ["name", "type", *shown] if each else ["type", *shown],
+        rows_are="ops" if each else "op types",
+        spare=["calls", "busy_ms", "cumulative_share", "host_ms", "accelerator_ms"] if each else [],
+        order_by="time_ms" if profile.ops else "flops",
+        workload=workload,
+        totals=totals,
+    )
+
+
+VIEW = View(
+    "Time by op type, or of each op",
+    [*columns.OP, *columns.FIGURES],
+    _build,
+    by=("type", "op"),
+    takes=(*OP_FILTERS, "fold"),
+)

@@ -1,36 +1,156 @@
 """One query for all views, with the same names in YAML, in Python and as flags."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any
+# ruff: noqa: RUF009 (`_option` returns a `field`)
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.profile import PARTS
+from kerasprof.views.quantities import positive, quantity, switch
+
+if TYPE_CHECKING:
+    from kerasprof.views.view import View
+
+Patterns = tuple[re.Pattern[str], ...]
+
+
+def _option(default: Any, value: str, meaning: str) -> Any:
+    """`value` names what the flag takes; a switch takes nothing."""
+    return field(default=default, metadata={"value": value, "meaning": meaning})
 
 
 @dataclass(frozen=True)
 class Query:
-    view: str = "layers"
-    order_by: str | None = None
-    top: int | None = None
+    """An option whose default is `()` takes one value or a list of them."""
+
+    view: str = _option("layers", "NAME", "which view")
+    by: str | None = _option(None, "WHAT", "what a row is, in a view that has a choice")
+    columns: tuple[str, ...] = _option((), "A,B", "the columns to show, or all")
+    order_by: str | None = _option(None, "COLUMN", "sort by this column, largest first")
+    top: int | None = _option(None, "N", "show only the first N rows")
+    min: tuple[tuple[str, float], ...] = _option((), "COLUMN=VALUE", "hide rows below: time=1ms")
+    depth: int | None = _option(None, "N", "show only N levels")
+    tree: bool | None = _option(None, "", "indent rows under their parents")
+    fold: bool = _option(False, "", "merge rows whose names differ only in their numbers")
+    start: Patterns = _option((), "REGEX", "begin at the rows that match")
+    trim: Patterns = _option((), "REGEX", "hide what is below the rows that match")
+    show: Patterns = _option((), "REGEX", "show only the rows that match")
+    hide: Patterns = _option((), "REGEX", "hide the rows that match")
+    count_hidden: bool = _option(True, "", "hidden rows count toward their parents (the default)")
+    op_types: Patterns = _option((), "REGEX", "count only ops of these types")
+    devices: Patterns = _option((), "REGEX", "count only ops on these devices")
+    part: tuple[str, ...] = _option((), "PASS", "count only forward, backward, optimizer, ...")
+    step: int | None = _option(None, "N", "this step's times, not the mean")
+    fit_in: float | None = _option(None, "SIZE", "find the largest batch that fits: 16GB")
+
+    def given(self) -> list[str]:
+        """The options that aren't at their defaults, `view` aside."""
+        return [key for key in list(OPTIONS)[1:] if getattr(self, key) != OPTIONS[key].default]
+
+
+OPTIONS = {option.name: option for option in fields(Query)}
+OP_FILTERS = ("op_types", "devices", "part", "step")
 
 
 def parse_query(raw: Any, where: str) -> Query:
+    """`where` names the query in errors; if it is `--`, options are named as flags."""
     from kerasprof.views.catalog import VIEWS
 
-    options = dict(raw) if isinstance(raw, Mapping) else {"view": raw}
-    keys = [field.name for field in fields(Query)]
+    given = raw if isinstance(raw, Mapping) else {"view": raw}
+    options = {_tidy(key): value for key, value in given.items() if value is not None}
     for key in options:
-        if key not in keys:
-            raise unknown_name("key", key, keys, where)
-    view = str(options.get("view") or "layers").strip().lower()
-    if view not in VIEWS:
-        raise unknown_name("view", options["view"], VIEWS, where)
-    order_by = options.get("order_by")
-    if order_by is not None:
-        order_by = VIEWS[view].column(str(order_by), f"{where}.order_by").key
-    top = options.get("top")
-    if top is not None and (
-        isinstance(top, bool) or not str(top).strip().isdecimal() or int(top) < 1
-    ):
-        raise KerasProfError(f"{where}.top must be a whole number of 1 or more, not {top!r}.")
-    return Query(view, order_by, None if top is None else int(top))
+        if key not in OPTIONS:
+            raise unknown_name("key", key, OPTIONS, where)
+
+    def named(key: str) -> str:
+        return f"--{key.replace('_', '-')}" if where == "--" else f"{where}.{key}"
+
+    name = _choice("view", options.pop("view", "layers"), VIEWS, named("view"))
+    view = VIEWS[name]
+    for key in options:
+        if not view.accepts(key):
+            others = ", ".join(other for other in VIEWS if VIEWS[other].accepts(key))
+            raise KerasProfError(
+                f"{named(key)} doesn't apply to the {name} view, only to: {others}."
+            )
+    return Query(name, **{key: _parse(view, key, options[key], named(key)) for key in options})
+
+
+def _parse(view: "View", key: str, value: Any, where: str) -> Any:
+    match key:
+        case "by":
+            return _choice("choice", value, view.by, where)
+        case "columns":
+            names = _split(value)
+            if names == ["all"]:
+                return tuple(column.key for column in view.columns)
+            return tuple(view.column(name, where).key for name in names)
+        case "order_by":
+            return view.column(str(value), where).key
+        case "min":
+            return _minimums(view, value, where)
+        case "step" if _tidy(value) == "mean":
+            return None
+        case "top" | "depth" | "step":
+            return positive(value, where)
+        case "tree" | "fold" | "count_hidden":
+            return switch(value, where)
+        case "part":
+            return tuple(_choice("part", name, PARTS, where) for name in _split(value))
+        case "fit_in":
+            if str(value).strip()[-1:].isdigit():
+                raise KerasProfError(f"{where} needs a unit, as in {value}GB.")
+            return quantity(value, "bytes", where)
+        case _:
+            return tuple(_pattern(item, where) for item in _listed(value))
+
+
+def _tidy(name: Any) -> str:
+    return str(name).strip().lower().replace("-", "_")
+
+
+def _choice(what: str, value: Any, choices: Iterable[str], where: str) -> str:
+    if _tidy(value) not in choices:
+        raise unknown_name(what, value, choices, where)
+    return _tidy(value)
+
+
+def _listed(value: Any) -> list[Any]:
+    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
+    return list(value) if several else [value]
+
+
+def _split(value: Any) -> list[str]:
+    names = (name.strip() for item in _listed(value) for name in str(item).split(","))
+    return [name for name in names if name]
+
+
+def _minimums(view: "View", value: Any, where: str) -> tuple[tuple[str, float], ...]:
+    if isinstance(value, Mapping):
+        value = [f"{name}={least}" for name, least in value.items()]
+    minimums = []
+    for item in _split(value):
+        name, equals, least = item.partition("=")
+        if not equals:
+            raise KerasProfError(
+                f"{where} takes a column and a value, as in time=1ms, not {item!r}."
+            )
+        column = view.column(name, where)
+        if column.is_text:
+            raise KerasProfError(f"{where} takes a column of figures, and {name!r} is text.")
+        minimums.append((column.key, quantity(least, column.unit, f"{where} {name}")))
+    return tuple(minimums)
+
+
+def _pattern(value: Any, where: str) -> re.Pattern[str]:
+    try:
+        return value if isinstance(value, re.Pattern) else re.compile(str(value))
+    except (re.error, OverflowError, RecursionError) as error:
+        meant = ".*".join(map(re.escape, str(value).split("*")))
+        raise KerasProfError(
+            f"{where} takes a regular expression, and {value!r} isn't one: {error}. "
+            f"Did you mean '{meant}'?"
+        ) from None

@@ -1,12 +1,22 @@
 """The few sentences at the top and the bottom of every report."""
 
+from collections.abc import Sequence
+
 from kerasprof.config.windows import describe_steps
 from kerasprof.profile import Profile
+from kerasprof.resources import Advice
+from kerasprof.views.ratios import share_of
+from kerasprof.views.reasons import unknown_line
 from kerasprof.views.table import Column, Table
 from kerasprof.views.units import count, duration, exact, number, share
-from kerasprof.views.view import share_of
 
 _MODES = {"graph": "graph mode", "xla": "XLA", "eager": "eager mode", "compiled": "torch.compile"}
+_FIGURES_FOR = {
+    "replica": "one replica's",
+    "worker": "one worker's",
+    "global": "the global batch's",
+}
+_PEAKS = {"config": "config's", "trace": "trace's"}
 _PHASES = {"custom": "loop", "static": "counted without a run", "imported": "imported trace"}
 
 
@@ -24,7 +34,9 @@ def setting_line(profile: Profile) -> str:
         facts.append(f"batch size {sizes[0]} to {sizes[-1]}")
     elif profile.batch_size is not None:
         facts.append(f"batch size {exact(profile.batch_size)}")
-    if profile.workers > 1:
+    if profile.worker_profiles:
+        facts.append(f"worker {profile.worker} shown, of {profile.workers}")
+    elif profile.workers > 1:
         facts.append(f"worker {profile.worker} of {profile.workers}")
     facts += filter(None, [profile.device, profile.backend, _MODES.get(profile.mode or "")])
     return f"Setting: {', '.join(facts) or '?'}"
@@ -55,9 +67,38 @@ def flops_line(profile: Profile) -> str:
     return line
 
 
+def replicas_line(profile: Profile) -> str:
+    if profile.replicas == 1:
+        return ""
+    whose = _FIGURES_FOR.get(profile.figures_for)
+    return f"Replicas: {profile.replicas}" + f"; batch size and FLOPs are {whose}" * bool(whose)
+
+
+def peak_line(profile: Profile) -> str:
+    if not (mfu := profile.mfu) or (peaks := profile.peaks) is None:
+        return ""
+    main = max(profile.counted_ops, key=lambda op: op.flops or 0).dtype
+    devices = f"{profile.devices_at_work} × " * (profile.devices_at_work > 1)
+    return (
+        f"MFU: {'at least ' * bool(profile.uncounted_ops)}{share(mfu)} of the "
+        f"{_PEAKS.get(peaks.source, peaks.source)} peak, {devices}"
+        f"{count(peaks.flops_for(main))}FLOP/s in {main}"
+    )
+
+
 def headline(profile: Profile) -> list[str]:
-    lines = [step_line(profile)] if profile.phase != "static" else []
-    return [setting_line(profile), *lines, *flops_line(profile).splitlines()]
+    lines = [setting_line(profile), replicas_line(profile)]
+    if profile.phase != "static":
+        lines += [step_line(profile), peak_line(profile)]
+    elif profile.params is not None:
+        lines.append(
+            f"Parameters: {exact(profile.params)}, {exact(profile.trainable_params)} trainable"
+        )
+    return [*filter(None, lines), *flops_line(profile).splitlines()]
+
+
+def advice_lines(advice: Sequence[Advice]) -> list[str]:
+    return [f"{one.rule}: {one.message}" for one in advice]
 
 
 def breakdown_table(profile: Profile) -> Table:
@@ -97,10 +138,5 @@ def remarks(profile: Profile) -> list[str]:
             f"{abs(change):.0%} {'slower' if change >= 0 else 'faster'}."
         )
     lines += profile.notes
-    if profile.phase != "static":
-        lines += [f"? {what} unknown: {why}." for what, why in profile.unknown.items()]
-    else:
-        lines += [
-            f"? {what} unknown: {why}." for what, why in profile.unknown.items() if what != "time"
-        ]
-    return lines
+    expected = "time" if profile.phase == "static" else None
+    return lines + [unknown_line(k, why) for k, why in profile.unknown.items() if k != expected]

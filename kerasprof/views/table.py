@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kerasprof.errors import KerasProfError
-from kerasprof.views.units import format_value
+from kerasprof.views.units import format_value, printable
+
+_GROWS_WITH_FLOPS = ("compute_ms", "lower_ms", "upper_ms", "intensity", "compute_efficiency")
 
 
 @dataclass(frozen=True)
@@ -17,28 +19,51 @@ class Column:
     """A key of `units.format_value`."""
     meaning: str = ""
 
+    @property
+    def is_text(self) -> bool:
+        return self.unit == "text"
 
-@dataclass
+
+@dataclass(repr=False)
 class Table:
     title: str
     columns: list[Column]
-    """Those to show. A row may hold more."""
+    """Those to show."""
     rows: list[dict[str, Any]]
+    """A row may hold more figures than are shown. In a tree it has `depth` and a short `label`."""
     notes: list[str] = field(default_factory=list)
-    """What was hidden, and why anything is unknown."""
+    """Below the rows: what was hidden, and why anything is unknown."""
+    lines: list[str] = field(default_factory=list)
+    """Above the rows: what they come to."""
+    totals: dict[str, Any] = field(default_factory=dict)
+    """Figures for the whole view, hidden rows included."""
+    spare: list[str] = field(default_factory=list)
+    """The columns that a narrow terminal may leave out."""
 
-    def cells(self) -> Iterator[list[str]]:
+    def cells(self, indent: str = "  ") -> Iterator[list[str]]:
         """The shown columns of each row, as text."""
         for row in self.rows:
-            yield [self._cell(row, column) for column in self.columns]
+            cells = [self._cell(row, column) for column in self.columns]
+            if "label" in row:
+                cells[0] = indent * (row["depth"] - 1) + printable(row["label"])
+            if row.get("folded", 1) > 1:
+                cells[0] += f" ×{row['folded']}"
+            yield cells
 
     @staticmethod
     def _cell(row: dict[str, Any], column: Column) -> str:
         if column.key not in row:
             return ""
         text = format_value(row[column.key], column.unit)
-        is_bound = row.get("lower_bound") and "flops" in column.key and row[column.key] is not None
-        return f">={text}" if is_bound else text
+        is_bound = row.get("lower_bound") and (
+            "flops" in column.key or column.key in _GROWS_WITH_FLOPS
+        )
+        return f">={text}" if is_bound and row[column.key] is not None else text
+
+    def field_names(self) -> list[str]:
+        """The keys of the shown columns, then of all else that the rows hold."""
+        held = (key for row in self.rows for key in row if key != "label")
+        return list(dict.fromkeys([*(column.key for column in self.columns), *held]))
 
     def to_pandas(self) -> Any:
         """Every figure of every row, unrounded."""
@@ -46,19 +71,16 @@ class Table:
             import pandas
         except ImportError:
             raise KerasProfError("to_pandas() needs pandas: pip install pandas") from None
-        keys = dict.fromkeys(
-            [*(c.key for c in self.columns), *(k for row in self.rows for k in row)]
-        )
-        return pandas.DataFrame(self.rows, columns=list(keys))
+        return pandas.DataFrame(self.rows, columns=self.field_names())
 
-    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
-        from kerasprof.views.terminal import renderables
+    def _repr_html_(self) -> str:
+        from kerasprof.views.notebook import table_html
 
-        yield from renderables(self, options.max_width)
+        return table_html(self)
 
     def __str__(self) -> str:
-        from kerasprof.views.terminal import as_text
+        from kerasprof.views.terminal import as_text, table_lines, terminal_width
 
-        return as_text(self)
+        return as_text(table_lines(self, terminal_width()))
 
     __repr__ = __str__

@@ -1,62 +1,107 @@
-"""A `Table` in a terminal or a pipe. Users' text is never read as markup."""
+"""A `Table` as lines for a terminal or a pipe. Users' text is never read as markup.
 
-import io
+Rich's own table takes seconds over a model's thousands of ops, so the cells are padded here.
+"""
+
+import itertools
+import re
 import shutil
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
-from rich import box
-from rich.cells import cell_len
-from rich.console import Console
-from rich.table import Table as RichTable
-from rich.text import Text
+from rich.cells import cell_len, chop_cells
 
 from kerasprof.views.table import Table
 from kerasprof.views.units import printable
 
-_NARROWEST_NAME = 16
-_GAP = 2
+_NARROWEST_TEXT = 12
+_ROOMY_TEXT = 26
+_GAP = "  "
+_PIECES = re.compile(r"[^/ ]*[/ ]+|[^/ ]+")
 
 
-def renderables(table: Table, width: int) -> Iterator[Any]:
-    yield Text(printable(table.title), style="bold")
+class Line(NamedTuple):
+    text: str = ""
+    style: str = ""
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size((100, 24)).columns
+
+
+def as_text(lines: Iterable[Line]) -> str:
+    return "\n".join(line.text for line in lines)
+
+
+def sentence(text: str, width: int, style: str = "") -> list[Line]:
+    return [Line(line, style) for line in _wrap(printable(text), width, "  ", r"\S+ *| +")]
+
+
+def table_lines(table: Table, width: int, rule: str = "─") -> Iterator[Line]:
+    yield from sentence(table.title, width, "bold")
+    for line in table.lines:
+        yield from sentence(line, width)
     if table.rows:
-        yield _grid(table, width)
+        yield from [Line()] * bool(table.lines)
+        yield from _grid(table, width, rule)
     for note in table.notes:
-        yield Text(printable(note), style="dim")
+        yield from sentence(note, width, "dim")
 
 
-def _grid(table: Table, width: int) -> RichTable:
+def _grid(table: Table, width: int, rule: str) -> Iterator[Line]:
     cells = list(table.cells())
-    widths = [
-        max(*(cell_len(row[i]) for row in cells), *map(cell_len, column.label.split()), 1)
-        for i, column in enumerate(table.columns)
-    ]
+    columns = table.columns
+    widths = {
+        i: max(*(cell_len(row[i]) for row in cells), *map(cell_len, column.label.split()), 1)
+        for i, column in enumerate(columns)
+    }
+
+    def excess(text_width: int) -> int:
+        needed = (min(n, text_width) if columns[i].is_text else n for i, n in widths.items())
+        return sum(needed) + len(_GAP) * (len(widths) - 1) - width
+
+    left_out = []
+    for key in table.spare:
+        if excess(_ROOMY_TEXT) > 0:
+            del widths[[column.key for column in columns].index(key)]
+            left_out.append(key.removesuffix("_ms"))
     # Figures are never cut. Text gives way, the widest column first.
-    texts = [i for i, column in enumerate(table.columns) if column.unit == "text"]
-    excess = sum(widths) + _GAP * (len(widths) - 1) - width
-    while (
-        excess > 0
-        and texts
-        and widths[widest := max(texts, key=lambda i: widths[i])] > _NARROWEST_NAME
-    ):
-        widths[widest] -= 1
-        excess -= 1
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
-    if excess > 0:
-        grid.width = width + excess
-    for column, column_width in zip(table.columns, widths, strict=True):
-        justify = "left" if column.unit == "text" else "right"
-        grid.add_column(Text(column.label), justify=justify, width=column_width, overflow="fold")  # type: ignore[arg-type]
+    text_width = min(max(widths.values()), width)
+    while text_width > _NARROWEST_TEXT and excess(text_width) > 0:
+        text_width -= 1
+    widths = {i: min(n, text_width) if columns[i].is_text else n for i, n in widths.items()}
+
+    def joined(wrapped: list[list[str]]) -> Iterator[str]:
+        for texts in itertools.zip_longest(*wrapped, fillvalue=""):
+            padded = []
+            for (i, n), text in zip(widths.items(), texts, strict=True):
+                padding = " " * (n - cell_len(text))
+                padded.append(text + padding if columns[i].is_text else padding + text)
+            yield _GAP.join(padded).rstrip()
+
+    labels = [_wrap(columns[i].label, n) for i, n in widths.items()]
+    height = max(map(len, labels))
+    for text in joined([[""] * (height - len(label)) + label for label in labels]):
+        yield Line(text, "bold")
+    yield Line(rule * (width + excess(text_width)), "dim")
     for row in cells:
-        grid.add_row(*map(Text, row))
-    return grid
+        yield from map(Line, joined([_wrap(row[i], n, " ") for i, n in widths.items()]))
+    if left_out:
+        yield from sentence(f"No room for the columns: {', '.join(left_out)}", width, "dim")
 
 
-def as_text(*items: Any, width: int | None = None) -> str:
-    console = Console(
-        file=io.StringIO(), width=width or shutil.get_terminal_size((100, 24)).columns
-    )
-    for item in items:
-        console.print(item, crop=False)
-    return "\n".join(line.rstrip() for line in console.file.getvalue().splitlines())  # type: ignore[attr-defined]
+def _wrap(
+    text: str, width: int, hang: str = "", pieces: str | re.Pattern[str] = _PIECES
+) -> list[str]:
+    """Breaks after a slash or a space where it can."""
+    if cell_len(text) <= width:
+        return [text]
+    lines = [""]
+    for piece in re.findall(pieces, text):
+        for part in chop_cells(piece, max(width - len(hang), 2)):
+            if lines[-1].strip() and cell_len(lines[-1] + part.rstrip()) > width:
+                lines.append(hang)
+            elif cell_len(lines[-1] + part.rstrip()) > width:
+                lines[-1] = " " * (width - cell_len(part.rstrip()))
+            lines[-1] += part
+    return [line.rstrip() for line in lines]

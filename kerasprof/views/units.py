@@ -34,7 +34,7 @@ def duration(ms: float | None) -> str:
         return UNKNOWN
     if abs(ms) >= 120_000:
         return f"{_digits(ms / 60_000)} min"
-    return f"{_digits(ms / 1000)} s" if abs(ms) >= 10_000 else f"{number(ms)} ms"
+    return f"{_digits(ms / 1000)} s" if abs(ms) >= 2_000 else f"{number(ms)} ms"
 
 
 def _scaled(value: float, suffixes: tuple[str, ...]) -> str:
@@ -64,6 +64,14 @@ def exact(value: float | None) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 or value == round(value) else _digits(value)
 
 
+def plural(amount: int, noun: str) -> str:
+    return f"{amount:,} {noun}{'s' * (amount != 1)}"
+
+
+def _signed(plain: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: ("+" if value > 0 else "-" if value < 0 else "") + plain(abs(value))
+
+
 _BY_UNIT: dict[str, Callable[[Any], str]] = {
     "text": printable,
     "ms": number,
@@ -72,6 +80,11 @@ _BY_UNIT: dict[str, Callable[[Any], str]] = {
     "exact": exact,
     "bytes": size,
     "share": share,
+    "duration": duration,
+    "ms_change": _signed(number),
+    "count_change": _signed(count),
+    "bytes_change": _signed(size),
+    "share_change": _signed(share),
 }
 
 

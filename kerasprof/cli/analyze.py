@@ -1,0 +1,64 @@
+"""`kerasprof analyze MODEL.keras`."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+import kerasprof
+from kerasprof.cli.parser import add_query_flags, views_of
+from kerasprof.cli.show import show
+from kerasprof.errors import KerasProfError
+from kerasprof.views.quantities import positive
+
+Shape = tuple[int, ...]
+
+
+def add_to(commands: Any) -> None:
+    summary = "count a saved model's FLOPs, parameters and bytes without running it"
+    parser = commands.add_parser("analyze", help=summary, description=summary)
+    parser.add_argument("model", metavar="MODEL", help="a .keras file")
+    parser.add_argument("--batch-size", metavar="N", help="the batch to count for")
+    parser.add_argument("--training", action="store_true", help="add the backward pass")
+    parser.add_argument(
+        "--input-shape",
+        metavar="[NAME=]32,32,3",
+        action="extend",
+        nargs="+",
+        help="one sample's shape, for an input that the model leaves open",
+    )
+    parser.add_argument("--output", "-o", metavar="FILE", help="also save the profile, as a .kprof")
+    add_query_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    views = views_of(arguments)
+    options: dict[str, Any] = {"training": arguments.training}
+    if arguments.batch_size is not None:
+        options["batch_size"] = positive(arguments.batch_size, "--batch-size")
+    if arguments.input_shape:
+        options["input_shape"] = input_shape(arguments.input_shape)
+    # Checked here, since importing the framework takes seconds.
+    if not Path(arguments.model).expanduser().exists():
+        raise KerasProfError(f"There is no model at {arguments.model}. Check the path.")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    profile = kerasprof.analyze(arguments.model, **options)
+    if arguments.output:
+        profile.save(arguments.output)
+    show(profile, views)
+
+
+def input_shape(given: list[str]) -> Shape | dict[str, Shape]:
+    shapes = {}
+    for item in given:
+        name, _, text = item.rpartition("=")
+        sizes = text.strip("()[] ").replace("x", ",").split(",")
+        shapes[name] = tuple(
+            positive(size, f"Each size in --input-shape {item}") for size in sizes if size
+        )
+    if len(shapes) < len(given) or ("" in shapes and len(shapes) > 1):
+        raise KerasProfError(
+            "Name each of several inputs once: --input-shape image=32,32,3 ids=128."
+        )
+    return shapes.get("", shapes)

@@ -1,0 +1,68 @@
+"""`kerasprof export PATH --format F --output FILE`."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
+from kerasprof.errors import KerasProfError
+from kerasprof.files import write_whole
+from kerasprof.outputs.formats import FORMATS, check_view, render
+from kerasprof.profile import Profile
+from kerasprof.views import Query, build_view
+
+
+def add_to(commands: Any) -> None:
+    summary = "write a saved profile as a report, a table, a timeline or for pprof"
+    parser = commands.add_parser("export", help=summary, description=summary)
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    add_export_flags(parser)
+    add_query_flags(parser)
+    parser.set_defaults(run=run)
+
+
+def add_export_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--format", choices=FORMATS, help="by default, that of FILE's suffix")
+    parser.add_argument("--output", "-o", metavar="FILE", help="by default, standard output")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from kerasprof.loading import load
+
+    views = views_of(arguments)
+    output = Path(arguments.output or "-").expanduser()
+    if output.is_file() and Path(arguments.path).exists() and output.samefile(arguments.path):
+        raise KerasProfError(f"{output} is the profile itself. Choose another --output.")
+    export(load(arguments.path), views, arguments.format, arguments.output)
+
+
+def export(
+    profile: Profile, views: list[Query] | None, name: str | None, output: str | None
+) -> None:
+    name = name or _format_of(output)
+    for query in views or ():
+        check_view(name, query, "--format")
+        # A report would note a pattern that matches nothing, and a command must fail on it.
+        build_view(profile, query)
+    if output in (None, "-") and FORMATS[name].is_binary and sys.stdout.isatty():
+        raise KerasProfError(f"{name} isn't text. Add --output profile{FORMATS[name].suffix}.")
+    content = render(name, profile, views)
+    if output is None or output == "-":
+        sys.stdout.buffer.write(content)
+        sys.stdout.buffer.flush()
+        return
+    try:
+        write_whole(Path(output).expanduser(), content)
+    except BrokenPipeError:
+        raise
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or "that is no file's name"
+        raise KerasProfError(f"Can't write {output}: {why}. Choose another --output.") from None
+
+
+def _format_of(output: str | None) -> str:
+    fitting = [name for name, kind in FORMATS.items() if (output or "").endswith(kind.suffix)]
+    if not fitting:
+        raise KerasProfError(f"Say which --format: {', '.join(FORMATS)}.")
+    return max(fitting, key=lambda name: len(FORMATS[name].suffix))

@@ -1,0 +1,64 @@
+"""Argument parsing whose errors are one line with the nearest valid name, and the query's flags."""
+
+import argparse
+import os
+import sys
+from typing import Any, NoReturn
+
+from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.query import OPTIONS, Query, parse_query
+
+PATH_HELP = "a .kprof file, a log directory for its latest one, or a framework's own trace"
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        raise KerasProfError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Each subcommand checks its own, since only it knows which flag was meant."""
+        parsed, others = super().parse_known_args(args, namespace)
+        for other in others:
+            if other.startswith("-"):
+                flags = [flag for action in self._actions for flag in action.option_strings]
+                raise unknown_name("option", other.partition("=")[0], flags)
+        return parsed, others
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            what = "command" if action.metavar == "COMMAND" else action.dest
+            raise unknown_name(what, value, action.choices)
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+def add_query_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("query", f"Views: {', '.join(VIEWS)}.")
+    for name, option in OPTIONS.items():
+        value, meaning = option.metadata["value"], option.metadata["meaning"]
+        if not value:
+            group.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=meaning)
+        else:
+            action = "append" if option.default == () else "store"
+            group.add_argument(flag(name), action=action, metavar=value, help=meaning)
+
+
+def query_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {name: value for name in OPTIONS if (value := getattr(arguments, name)) is not None}
+
+
+def views_of(arguments: argparse.Namespace) -> list[Query] | None:
+    """`None` if no flag of the query was given."""
+    options = query_options(arguments)
+    return [parse_query(options, "--")] if options else None
+
+
+def silence_stdout() -> None:
+    """After a closed pipe, so that Python's own flush at exit has nothing to complain of."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,96 @@
+"""The shell's prompt, with history and completion."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from prompt_toolkit import PromptSession
+from prompt_toolkit.auto_suggest import AutoSuggestFromHistory
+from prompt_toolkit.completion import CompleteEvent, Completer, Completion
+from prompt_toolkit.document import Document
+from prompt_toolkit.history import FileHistory, History, InMemoryHistory
+
+from kerasprof.cli.parser import flag
+from kerasprof.cli.shell import COMMANDS
+from kerasprof.outputs.formats import FORMATS
+from kerasprof.profile import PARTS, Profile
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.query import OPTIONS
+from kerasprof.views.units import printable
+
+
+class QueryCompleter(Completer):
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+
+    def get_completions(self, document: Document, event: CompleteEvent) -> Iterator[Completion]:
+        *before, word = re.split(r"\s+", document.text_before_cursor.lstrip())
+        if before[-1:] in (["--columns"], ["--part"], ["--min"]):
+            word = word.rpartition(",")[2]
+        for choice in dict.fromkeys(map(printable, self._choices(before))):
+            if choice.startswith(word):
+                yield Completion(
+                    choice, -len(word), display_meta=COMMANDS.get(choice) if not before else None
+                )
+
+    def _choices(self, before: list[str]) -> Iterable[str]:
+        if not before:
+            return COMMANDS
+        if before == ["help"]:
+            return VIEWS
+        profile, view = self._profile, VIEWS.get(before[0], VIEWS["layers"])
+        match before[-1].removeprefix("--"):
+            case "columns" | "order-by":
+                return view.column_names()
+            case "min":
+                return (f"{name}=" for name, c in view.column_names().items() if not c.is_text)
+            case "start" | "trim" | "show" | "hide":
+                return (layer.path for layer in profile.layers)
+            case "op-types":
+                return sorted({op.type for op in profile.ops or profile.counted_ops})
+            case "by":
+                return view.by
+            case "devices":
+                return profile.devices
+            case "part":
+                return PARTS
+            case "step":
+                return (str(step.number) for step in profile.steps)
+            case "format":
+                return FORMATS
+        flags = [flag(key) for key in OPTIONS if key != "view" and view.accepts(key)]
+        return [
+            *flags,
+            "--no-count-hidden",
+            *["--no-tree"] * view.accepts("tree"),
+            "--format",
+            "--output",
+        ]
+
+
+def _history() -> History:
+    try:
+        state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state")
+        path = state / "kerasprof" / "history"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("a").close()
+    except (OSError, RuntimeError):
+        return InMemoryHistory()
+    return FileHistory(path)
+
+
+def prompted_lines(profile: Profile) -> Iterator[str]:
+    session: PromptSession[str] = PromptSession(
+        "kerasprof> ",
+        history=_history(),
+        completer=QueryCompleter(profile),
+        auto_suggest=AutoSuggestFromHistory(),
+    )
+    while True:
+        try:
+            yield session.prompt()
+        except KeyboardInterrupt:
+            continue
+        except EOFError:
+            return

@@ -1,0 +1,111 @@
+"""`kerasprof shell PATH`: the same queries at a prompt."""
+
+import argparse
+import shlex
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+from kerasprof.cli.export import add_export_flags, export
+from kerasprof.cli.parser import PATH_HELP, Parser, add_query_flags, flag, views_of
+from kerasprof.cli.show import show
+from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.profile import Profile
+from kerasprof.views import Column, Table
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.query import OPTIONS
+from kerasprof.views.summary import what_was_profiled
+from kerasprof.views.units import printable
+
+COMMANDS = {
+    **{name: view.summary for name, view in VIEWS.items()},
+    "report": "The report that `kerasprof show` prints",
+    "help": "This list; `help VIEW` for a view's columns and options",
+    "quit": "Leave, as Ctrl-D does",
+}
+
+
+def add_to(commands: Any) -> None:
+    summary = "query a saved profile at a prompt"
+    parser = commands.add_parser("shell", help=summary, description=summary)
+    parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from kerasprof.loading import load
+
+    profile = load(arguments.path)
+    lines: Iterable[str] = sys.stdin
+    if sys.stdin.isatty():
+        from kerasprof.cli.prompt import prompted_lines
+
+        print(f"{printable(what_was_profiled(profile))}. Try `layers --top 10` or `help`.")
+        lines = prompted_lines(profile)
+    for line in lines:
+        if line.strip() in ("quit", "exit"):
+            return
+        try:
+            answer(profile, line)
+        except KerasProfError as error:
+            print(printable(error), file=sys.stderr)
+        except KeyboardInterrupt:
+            print()
+
+
+def _words(line: str) -> list[str]:
+    """Quotes as in a shell, but a backslash is the regular expression's."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+    try:
+        return list(lexer)
+    except ValueError:
+        raise KerasProfError("A quotation mark is left open. Close it.") from None
+
+
+def answer(profile: Profile, line: str) -> None:
+    if not (words := _words(line)):
+        return
+    if words[0].startswith("--"):
+        words.insert(0, "layers")
+    command, *rest = words
+    if command not in COMMANDS:
+        raise unknown_name("command", command, COMMANDS)
+    if command == "help" or {"--help", "-h"} & set(rest):
+        _help(command if command in VIEWS else rest[0] if command == "help" and rest else None)
+        return
+    parser = Parser(prog=command, add_help=False)
+    add_export_flags(parser)
+    add_query_flags(parser)
+    arguments = parser.parse_args(["--view", command, *rest] if command in VIEWS else rest)
+    if arguments.format or arguments.output:
+        export(profile, views_of(arguments), arguments.format, arguments.output)
+    else:
+        show(profile, views_of(arguments))
+
+
+def _help(name: str | None) -> None:
+    from kerasprof.outputs.console import new_console, print_table
+
+    def list_of(title: str, kind: str, meanings: dict[str, str], *notes: str) -> None:
+        rows = [{"name": name, "meaning": meaning} for name, meaning in meanings.items()]
+        columns = [Column("name", kind), Column("meaning", "Meaning")]
+        print_table(new_console(), Table(title, columns, rows, list(notes)))
+
+    if name is None:
+        list_of(
+            "Commands", "Command", COMMANDS, "For example: layers --order-by time --min time=1ms"
+        )
+        return
+    if name not in VIEWS:
+        raise unknown_name("view", name, VIEWS)
+    view = VIEWS[name]
+    list_of(view.summary, "Column", {k: c.meaning for k, c in view.column_names().items()})
+    options = {
+        f"{flag(key)} {'|'.join(view.by) if key == 'by' else option.metadata['value']}": option.metadata[
+            "meaning"
+        ]
+        for key, option in OPTIONS.items()
+        if key != "view" and view.accepts(key)
+    }
+    list_of("", "Option", options, "--output FILE and --format F write it to a file.")

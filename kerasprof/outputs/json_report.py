@@ -1,0 +1,32 @@
+"""The report as JSON, with every figure unrounded and `null` for unknown."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from kerasprof.profile import Profile
+from kerasprof.views import Query
+from kerasprof.views.report import table_or_reason
+
+_FACTS = (
+    *("model", "phase", "backend", "mode", "device", "batch_size", "step_ms", "step_std_ms"),
+    *("breakdown", "coverage", "forward_flops", "backward_flops", "params", "mfu", "unknown"),
+)
+
+
+def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
+    document = {key: getattr(profile, key) for key in _FACTS}
+    document |= {"steps": [step.number for step in profile.steps], "views": []}
+    for query in [Query("layers"), Query("ops")] if views is None else views:
+        table = table_or_reason(profile, query)
+        document["views"].append(
+            {
+                "view": query.view,
+                "title": table.title,
+                "columns": table.columns,
+                "rows": [{k: v for k, v in row.items() if k != "label"} for row in table.rows],
+                "totals": table.totals,
+                "notes": [*table.lines, *table.notes],
+            }
+        )
+    return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"

@@ -1,0 +1,134 @@
+"""Put a view's rows through a query: fold, hide, sort, cut."""
+
+from typing import Any
+
+from kerasprof.profile import Profile
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.folding import fold
+from kerasprof.views.hiding import leave_out_hidden, roots, visible_rows
+from kerasprof.views.query import Query
+from kerasprof.views.ratios import add_ratios
+from kerasprof.views.reasons import reasons
+from kerasprof.views.table import Table
+from kerasprof.views.units import share
+from kerasprof.views.view import Draft, Row
+
+
+def build_view(profile: Profile, query: Query) -> Table:
+    view = VIEWS[query.view]
+    draft = view.build(profile, query)
+    columns = {column.key: column for column in view.columns}
+    name_key, workload = draft.shown[0], draft.workload
+
+    def finish(rows: list[Row]) -> None:
+        for row in rows:
+            if columns[name_key].is_text:
+                row.values[name_key] = row.name
+            if workload:
+                add_ratios(row.values, workload.step_ms)
+
+    rows = fold(draft.rows, columns) if query.fold else draft.rows
+    finish(rows)
+    shown = visible_rows(rows, query)
+    if workload and not query.count_hidden:
+        leave_out_hidden(shown, workload)
+        finish(shown)
+    if key := query.order_by or draft.order_by:
+        known = [row for row in shown if row.values.get(key) is not None]
+        known.sort(key=lambda row: row.values[key], reverse=not columns[key].is_text)
+        shown = known + [row for row in shown if row.values.get(key) is None]
+    shown = shown[: query.top]
+    as_tree = next(c for c in (query.tree, draft.tree, not query.order_by) if c is not None)
+    if as_tree and any(row.children for row in rows):
+        shown = _nested(rows, shown)
+    _add_cumulative_share(shown)
+
+    keys = _keys(draft, query)
+    kept = {*(keys if query.columns else columns), "depth", "label", "folded", "lower_bound"}
+    table = Table(
+        draft.title + _restrictions(query),
+        [columns[key] for key in keys],
+        [_only(row.values, kept) for row in shown],
+        lines=draft.lines,
+        totals=_only(draft.totals, {*draft.totals} - {"uncounted"}),
+        spare=[key for key in draft.spare if key in keys and not _is_asked(key, query)],
+    )
+    asked = [*keys, *(key for key, _ in query.min)]
+    unknown = [key for key in asked if any(row.values.get(key, 0) is None for row in shown or rows)]
+    table.notes = [*_what_is_hidden(rows, shown, draft, query.count_hidden), *draft.notes]
+    table.notes += reasons(
+        profile, query, unknown, any(row.get("lower_bound") for row in table.rows)
+    )
+    table.notes = list(dict.fromkeys(table.notes))
+    return table
+
+
+def _only(values: dict[str, Any], keys: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if key in keys}
+
+
+def _is_asked(key: str, query: Query) -> bool:
+    return bool(query.columns) or key in (query.order_by, *(key for key, _ in query.min))
+
+
+def _keys(draft: Draft, query: Query) -> list[str]:
+    """What a table is sorted or cut by is shown too, unless the query chose the columns."""
+    asked = [*filter(None, [query.order_by]), *(key for key, _ in query.min)]
+    if "flops" in asked and "forward_flops" in draft.shown and "backward_flops" not in draft.shown:
+        asked.remove("flops")
+    return list(dict.fromkeys([draft.shown[0], *(query.columns or [*draft.shown, *asked])]))
+
+
+def _restrictions(query: Query) -> str:
+    said = [*query.part, *(pattern.pattern for pattern in (*query.op_types, *query.devices))]
+    return (f", step {query.step}" if query.step else "") + (
+        f" (only {', '.join(said)})" if said else ""
+    )
+
+
+def _nested(rows: list[Row], shown: list[Row]) -> list[Row]:
+    """Each row under its nearest shown ancestor, with siblings in the order of `shown`."""
+    below: dict[Row | None, list[Row]] = {None: [], **{row: [] for row in shown}}
+    above: dict[Row, Row | None] = {}
+    waiting: list[tuple[Row, Row | None]] = [(row, None) for row in roots(rows)]
+    while waiting:
+        row, parent = waiting.pop()
+        above[row] = parent
+        waiting += [(child, row if row in below else parent) for child in row.children]
+    for row in shown:
+        below[above[row]].append(row)
+    ordered, stack = [], below[None][::-1]
+    while stack:
+        row = stack.pop()
+        parent = above[row]
+        row.values["depth"] = parent.values["depth"] + 1 if parent else 1
+        row.values["label"] = row.name.removeprefix(f"{parent.name}/") if parent else row.name
+        ordered.append(row)
+        stack += below[row][::-1]
+    return ordered
+
+
+def _add_cumulative_share(rows: list[Row]) -> None:
+    total: float | None = 0.0
+    for row in rows:
+        if "self_share" in row.values:
+            own = row.values["self_share"]
+            total = None if own is None or total is None else total + own
+            row.values["cumulative_share"] = total
+
+
+def _what_is_hidden(
+    rows: list[Row], shown: list[Row], draft: Draft, count_hidden: bool
+) -> list[str]:
+    hidden = set(rows).difference(shown)
+    if not hidden:
+        return []
+    what = draft.rows_are.removesuffix("s") if len(hidden) == 1 else draft.rows_are
+    note = f"{len(hidden):,} more {what}"
+    shares: dict[Row, Any] = {row: row.values.get("self_share") for row in hidden}
+    if None in shares.values():
+        return [note]
+    note += f", {share(sum(shares.values()))} of the step"
+    counted = {id(item) for row in shown for item in row.work} if count_hidden else set()
+    inside = sum(shares[row] for row in hidden if row.own and id(row.own[0]) in counted)
+    return [note + f" ({share(inside)} is in the totals above)" * (inside >= 0.0005)]

@@ -1,0 +1,99 @@
+"""The `cost` view: measured time beside the time that the device's peaks allow."""
+
+from kerasprof.profile import PASSES, Profile
+from kerasprof.views import columns
+from kerasprof.views.layer_rows import layer_rows
+from kerasprof.views.ops import op_rows
+from kerasprof.views.query import OP_FILTERS, Query
+from kerasprof.views.table import Column
+from kerasprof.views.units import count, duration, size
+from kerasprof.views.view import Draft, View
+from kerasprof.views.work import Workload, workload_of
+
+COLUMNS = [
+    columns.LAYER,
+    *columns.OP,
+    *columns.TIME,
+    *columns.FLOPS,
+    Column("all_flops", "All FLOPs", "count", "Products, extra and elementwise together"),
+    Column("moved_bytes", "Moved", "bytes", "What its ops read and write"),
+    Column("intensity", "FLOPs /byte", "number", "All its FLOPs over the bytes that it moves"),
+    Column("compute_ms", "Compute ms", "ms", "All its FLOPs at the peak FLOP/s"),
+    Column("memory_ms", "Memory ms", "ms", "Its bytes at the peak bandwidth"),
+    Column("lower_ms", "Lower ms", "ms", "The greater of those two, op by op"),
+    Column("upper_ms", "Upper ms", "ms", "The sum of those two"),
+    Column("compute_efficiency", "Compute eff.", "share", "Compute time over measured time"),
+    Column("memory_efficiency", "Memory eff.", "share", "Memory time over measured time"),
+    Column("bound", "Bound by", "text", "Compute, memory, or overhead"),
+]
+_SOURCES = {"measured": "measured", "config": "from the config", "trace": "from the trace"}
+
+
+def _peaks_line(profile: Profile) -> list[str]:
+    if (peaks := profile.peaks) is None:
+        return []
+    used = {op.dtype for op in profile.counted_ops if op.flops} & peaks.flops_per_second.keys()
+    rates = [
+        f"{count(rate)}FLOP/s {dtype}"
+        for dtype, rate in peaks.flops_per_second.items()
+        if not used or dtype in used
+    ]
+    devices = f", each of {profile.devices_at_work}" * (profile.devices_at_work > 1)
+    return [
+        f"Peaks of {peaks.device} ({_SOURCES.get(peaks.source, peaks.source)}{devices}): "
+        f"{', '.join([*rates, f'{size(peaks.bytes_per_second)}/s'])}"
+    ]
+
+
+def _add_totals(draft: Draft, workload: Workload, only_passes: bool) -> None:
+    items = [item for item in workload.items if item.part in PASSES or not only_passes]
+    totals = workload.total(items)
+    # One op of unknown size leaves the others' bounds standing, as lower bounds.
+    whole = [item for item in items if item.figures.get("upper_ms", 0) is not None]
+    bounds = workload.total(whole)
+    is_bound = bool(totals["uncounted"]) or len(whole) < len(items)
+    draft.totals = {key: totals[key] for key in ("time_ms", "busy_ms", "flops", "moved_bytes")}
+    draft.totals |= {"step_ms": workload.step_ms, "lower_bound": is_bound}
+    for key in ("lower_ms", "upper_ms"):
+        draft.totals[key] = bounds[key] if bounds[key] or not is_bound else None
+    if totals["time_ms"] is not None:
+        draft.lines.append(
+            f"Measured: ops {duration(totals['busy_ms'])} one after another, "
+            f"{duration(totals['time_ms'])} as they ran; step {duration(workload.step_ms)}"
+        )
+    lower, upper = (duration(draft.totals[key]) for key in ("lower_ms", "upper_ms"))
+    missing = " (some ops are missing from both)" * is_bound
+    draft.lines.append(f"At the peaks: lower bound {lower}, upper bound {upper}{missing}")
+
+
+def _build(profile: Profile, query: Query) -> Draft:
+    by = query.by or "layer"
+    if by == "layer":
+        found = layer_rows(profile, query)
+        rows, workload = found.rows, found.workload
+    else:
+        workload = workload_of(profile, query)
+        rows = op_rows(profile, workload, each=by == "op")
+    name, what = {"layer": ("path", "layer"), "type": ("type", "op type"), "op": ("name", "op")}[by]
+    timed = workload.nothing["time_ms"] is not None
+    shown = [name, *["time_ms"] * timed, "all_flops", "moved_bytes", "intensity"]
+    shown += ["compute_ms", "memory_ms", "lower_ms", "upper_ms"]
+    shown += ["compute_efficiency", "memory_efficiency"] * timed + ["bound"]
+    draft = Draft(
+        *(f"Cost by {what}", rows, shown, f"{what}s"),
+        spare=["compute_ms", "memory_ms", "intensity", "moved_bytes", "all_flops"],
+        order_by="time_ms" if timed else "lower_ms",
+        workload=workload,
+        lines=_peaks_line(profile),
+    )
+    _add_totals(draft, workload, only_passes=by == "layer")
+    return draft
+
+
+VIEW = View(
+    "Measured time beside what the device's peaks allow",
+    COLUMNS,
+    _build,
+    by=("layer", "type", "op"),
+    takes=(*OP_FILTERS, "tree", "fold"),
+)

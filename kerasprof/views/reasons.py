@@ -1,0 +1,64 @@
+"""One line on why a figure in a table is `?`."""
+
+from collections.abc import Sequence
+
+from kerasprof.profile import Profile
+from kerasprof.views.query import Query
+from kerasprof.views.work import ALLOCATIONS, BOUNDS, DURATIONS, WEIGHTS
+
+_AGAINST_PEAKS = (*BOUNDS, "compute_efficiency", "memory_efficiency", "bound")
+
+
+def unknown_line(what: str, why: str) -> str:
+    return f"? {what} unknown: {why}."
+
+
+def stated(profile: Profile, *words: str) -> list[str]:
+    """The profile's own reasons about any of these."""
+    return [
+        unknown_line(what, why)
+        for what, why in profile.unknown.items()
+        if any(word in what.lower() for word in words)
+    ]
+
+
+def reasons(profile: Profile, query: Query, keys: Sequence[str], has_bounds: bool) -> list[str]:
+    lines = [line for key in keys for line in _why(profile, query, key)]
+    if has_bounds:
+        lines += stated(profile, "flops of")
+    return lines
+
+
+def _why(profile: Profile, query: Query, key: str) -> list[str]:
+    def or_else(what: str, why: str, *words: str) -> list[str]:
+        if profile.phase == "imported":
+            why = "an imported trace doesn't record this"
+        return stated(profile, *words) or [unknown_line(what, why)]
+
+    is_time = key.endswith(("_ms", "share"))
+    if query.step and (key in (*DURATIONS, *ALLOCATIONS, "framework_ms") or not is_time):
+        return [unknown_line("figures of one step", "only wall times are kept for each step")]
+    if key in _AGAINST_PEAKS and profile.peaks is None:
+        return or_else("bounds", "the device's peaks were not measured", "peaks")
+    if key.endswith("efficiency") and profile.step_ms is None:
+        return or_else("time", "nothing was timed", "time")
+    if "flops" in key or key in (*_AGAINST_PEAKS, "moved_bytes", "intensity"):
+        why = "an op has no count, or the device has no peak for its dtype"
+        return or_else("counts", why, "flops")
+    if key in (*WEIGHTS, "self_params"):
+        return or_else("parameters", "the model's weights were not seen", "param")
+    if key in ALLOCATIONS:
+        return or_else("measured memory", "no allocation was recorded for this", "memory", "alloc")
+    if key in ("calls", "output_shape", "output_bytes"):
+        return or_else("calls and outputs", "their number or their shapes were not seen", "flops")
+    if key.endswith("_bytes"):
+        if not query.count_hidden:
+            return [unknown_line("sizes", "they can't be had without the hidden rows")]
+        return or_else("estimated memory", "a tensor's size was not seen", "estimate", "flops")
+    if key == "framework_ms":
+        return [unknown_line("Python's time by layer", "only eager mode has it, for whole layers")]
+    if key == "saving_ms":
+        return [unknown_line("saving", "the profile gives no bound for it")]
+    if is_time:
+        return or_else("time", "the tracer didn't record it", "time")
+    return or_else(key, "it was not recorded", key)

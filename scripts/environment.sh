@@ -9,7 +9,9 @@ if [[ -n ${KERASPROF_VENV:-} && ! -x $venv/bin/python ]]; then
     echo "KERASPROF_VENV is $venv, which has no bin/python. Unset it to use .venv." >&2
     exit 2
 fi
-[[ $venv == /* ]] || venv=$PWD/$venv
+# Absolute, because the scripts change directory and call one another.
+[[ $venv == /* ]] || export KERASPROF_VENV=$PWD/$venv
+venv=${KERASPROF_VENV:-$venv}
 export PATH="$venv/bin:$PATH"
 
 # Usage: install_once [pip's arguments]. It installs again only when pyproject.toml has changed.

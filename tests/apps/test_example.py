@@ -1,4 +1,4 @@
-"""examples/train.py, started from a folder that is not its own."""
+"""The programs in examples/, started from a folder that is not their own."""
 
 import runpy
 from pathlib import Path
@@ -91,3 +91,20 @@ def test_it_runs_just_long_enough_for_the_windows(checkout, settings, batches_an
     cfg = OmegaConf.create({"epochs": None, "steps_per_epoch": None, **settings})
     plan = plan_run(cfg, kerasprof.KerasProfiler(cfg.profiler))
     assert {phase: plan.of(phase, plan.batches) for phase in plan.steps} == batches_and_passes
+
+
+@pytest.mark.parametrize(
+    ("command", "steps", "layer", "flops"),
+    [
+        (["callback.py"], range(21, 26), "hidden", 128 * HIDDEN),
+        # MobileNetV2 begins with 32 filters of 3×3×3, at stride 2 on 96×96.
+        (["predict.py"], range(2, 12), "Conv1", 4 * 2 * 48 * 48 * 32 * 27),
+        (["mnist.py", "--synthetic"], range(40, 50), "conv_2", 64 * 2 * 24 * 24 * 64 * 9 * 32),
+    ],
+    ids=["callback", "predict", "mnist"],
+)
+def test_a_short_example_leaves_one_profile(python, checkout, command, steps, layer, flops):
+    python(checkout / "examples" / command[0], *command[1:])
+    (profile,) = saved_profiles()
+    assert [step.number for step in profile.steps] == list(steps)
+    assert profile.layer(layer).forward_flops == flops

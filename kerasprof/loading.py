@@ -1,26 +1,114 @@
-"""`kerasprof.load`: open a saved profile."""
+"""`kerasprof.load`: open a saved profile, a log directory, or a framework's own trace."""
 
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
 from kerasprof import storage
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
 
+MAX_TRACE_BYTES = 1 << 30
+
+_TRACE_SUFFIXES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
+_WORKER = re.compile(r"_worker_(\d+)(_\d+)?$")
+
 
 def load(path: str | os.PathLike[str]) -> Profile:
-    """Open a `.kprof` file, or the latest one in or below a folder."""
+    """Open a `.kprof` file, an `.xplane.pb`, a PyTorch trace (`.json`, `.json.gz`), or a folder.
+
+    A folder gives the latest profile in or below it, joined with those of the other workers. If it
+    has none, it gives the latest trace, as Keras's own TensorBoard callback writes them.
+    """
     if not isinstance(path, str | os.PathLike):
         raise KerasProfError(f"load takes a path, not a {type(path).__name__}.")
     path = Path(path).expanduser()
     try:
-        if path.is_dir():
-            found = [file for file in path.rglob(f"*{storage.SUFFIX}") if file.is_file()]
-            if not found:
-                raise KerasProfError(
-                    f"There is no profile in {path}. Train with KerasProfiler(logdir=...) to make one."
-                )
-            path = max(found, key=lambda file: file.stat().st_mtime_ns)
-        return storage.decode(path.read_bytes(), path)
-    except OSError as error:
-        raise KerasProfError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+        return _load_folder(path) if path.is_dir() else _load_file(path)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise KerasProfError(f"Can't read {path}: {reason}. Check the path.") from None
+
+
+def _load_file(path: Path) -> Profile:
+    is_profile = path.suffix.lower() == storage.SUFFIX
+    limit = storage.MAX_PROFILE_BYTES if is_profile else MAX_TRACE_BYTES
+    data = b""
+    if path.stat().st_size <= limit:
+        with path.open("rb") as file:
+            # A pipe or a device has no size to check, and may have no end.
+            data = file.read() if path.is_file() else file.read(limit + 1)
+    if max(path.stat().st_size, len(data)) > limit:
+        raise KerasProfError(
+            f"{path} is over {limit >> 20} MiB, the most that is read. Trace fewer steps."
+        )
+    if not data:
+        raise KerasProfError(f"{path} is empty. Copy or record it again.")
+    data = storage.unzip(data, path, limit)
+    if is_profile or re.search(rb'"format"\s*:\s*"kerasprof"', data[:200]):
+        return storage.decode(data, path)
+    try:
+        return _load_trace(data)
+    except KerasProfError as error:
+        raise KerasProfError(f"{path}: {error}") from None
+
+
+def _load_trace(data: bytes) -> Profile:
+    from kerasprof.analysis.imported import ScopeTree, imported_profile
+    from kerasprof.traces.kineto import read_kineto
+    from kerasprof.traces.xplane import is_xspace, read_xspace
+
+    scopes = ScopeTree()
+    if is_xspace(data):
+        backend = "jax" if re.search(rb"jax_version|\bjit_\w+\(", data) else "tensorflow"
+        return imported_profile(read_xspace(data, scopes), scopes, backend)
+    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", data):
+        raise KerasProfError(
+            "This is no profile and no trace. Give a .kprof file, an .xplane.pb, or PyTorch's JSON trace."
+        )
+    found = read_kineto(data.removeprefix(b"\xef\xbb\xbf"), scopes)
+    profile = imported_profile(found.trace, scopes, "torch")
+    return replace(profile, worker=found.rank, workers=found.world_size)
+
+
+def _age(path: Path) -> tuple[int, str]:
+    return path.stat().st_mtime_ns, path.name
+
+
+def _load_folder(folder: Path) -> Profile:
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    if profiles := [path for path in files if path.suffix == storage.SUFFIX]:
+        # The end of a run saves all its windows again, perhaps within one tick of the clock.
+        newest = max(map(_age, profiles))[0]
+        recent = sorted((path for path in profiles if _age(path)[0] > newest - 2 * 10**7), key=_age)
+        latest = recent[-1]
+        if len(recent) > 1 and not _WORKER.search(latest.stem):
+            return max(map(_load_file, recent), key=lambda profile: profile.created)
+        return _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
+    traces = [path for path in files if path.name.endswith(_TRACE_SUFFIXES)]
+    if not traces:
+        raise KerasProfError(
+            f"There is no profile and no trace in {folder}. Train with KerasProfiler(logdir=...) to make one."
+        )
+    return _load_file(max(traces, key=_age))
+
+
+def _join(latest: Path, candidates: list[Path]) -> Profile:
+    """Each worker's newest file of the window that `latest` is of."""
+    from kerasprof.analysis.workers import join_workers
+
+    window = _WORKER.sub("", latest.stem)
+    by_worker: dict[str, Path] = {}
+    for path in sorted(candidates, key=_age):
+        if (found := _WORKER.search(path.stem)) and _WORKER.sub("", path.stem) == window:
+            by_worker[found[1]] = path
+    profiles, problems = [], []
+    for path in by_worker.values():
+        try:
+            profiles.append(_load_file(path))
+        except KerasProfError as error:
+            problems.append(str(error))
+    if not profiles:
+        raise KerasProfError(problems[0])
+    return join_workers(profiles, problems)

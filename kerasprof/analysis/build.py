@@ -94,6 +94,14 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
         return
     profile.coverage = sum(op.time_ms for op in work if op.part != "unattributed") / total
     profile.inferred = sum(op.time_ms for op in work if op.inferred) / total
+    if profile.mode == "compiled" and not any(op.chain for op in work):
+        profile.unknown["time by layer"] = (
+            "torch.compile keeps no layer names; profile with jit_compile=False to see them"
+        )
+        profile.breakdown.update(
+            {part: None for part in (*PASSES, "loss", "metrics") if not profile.breakdown[part]}
+        )
+        return
     rows.add_times(times, eager=profile.mode == "eager")
     if times.shared_updates:
         profile.unknown["optimizer time by layer"] = "one kernel updates many layers' weights"

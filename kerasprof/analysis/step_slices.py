@@ -24,18 +24,6 @@ class Shared:
     """The time in no event and no span."""
 
 
-class Stretches:
-    """Tells whether an instant lies in any of some intervals."""
-
-    def __init__(self, spans: Sequence[Span | StepSpan]) -> None:
-        ordered = sorted(spans, key=lambda span: span.start)
-        self._starts = [span.start for span in ordered]
-        self._reach = np.maximum.accumulate([-np.inf, *(span.end for span in ordered)]).tolist()
-
-    def __contains__(self, time: float) -> bool:
-        return self._reach[bisect_right(self._starts, time)] > time
-
-
 def step_bounds(marked: Sequence[StepSpan], events: Sequence[Event]) -> list[StepSpan]:
     """A step ends when the last op that it launched does, and the next one starts no earlier."""
     marked = sorted(marked, key=lambda step: step.start)

@@ -8,11 +8,12 @@ import numpy as np
 from kerasprof.analysis.graph_owners import correct_owners
 from kerasprof.analysis.model_tree import Placement
 from kerasprof.analysis.recording import Execution, Recording, Segment
-from kerasprof.analysis.step_slices import Shared, Stretches, share_steps, step_bounds
+from kerasprof.analysis.step_slices import Shared, share_steps, step_bounds
 from kerasprof.analysis.wall_share import union_length
 from kerasprof.profile import PARTS, Device, Op, Slice, Step, Timeline
 from kerasprof.traces.marks import Owner
 from kerasprof.traces.records import HOST, Event, StepSpan, TracedOp
+from kerasprof.traces.stretches import spans_of
 
 TIMELINE_SLICES = 60_000
 """A saved timeline takes no further step once it has this many slices."""
@@ -84,10 +85,7 @@ class StepTimes:
 
     def _own_events(self, segment: Segment, corrected: dict[TracedOp, TracedOp]) -> list[Event]:
         """Without the host ops that a callback, a loader or the compiler ran for itself."""
-        inside = {
-            kind: Stretches([span for span in segment.trace.spans if span.kind == kind])
-            for kind in ("callbacks", "input", "compile")
-        }
+        inside = {kind: spans_of(segment.trace, kind) for kind in ("callbacks", "input", "compile")}
         events = []
         lent: dict[tuple[TracedOp, str], TracedOp] = {}
         for event in segment.trace.events:

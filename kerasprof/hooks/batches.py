@@ -11,6 +11,15 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 from kerasprof.backends.patches import Patches
 from kerasprof.hooks.call import Call
 
+_SOURCES = {
+    "ArrayDataAdapter": "arrays",
+    "TFDatasetAdapter": "tf.data",
+    "PyDatasetAdapter": "PyDataset",
+    "GeneratorDataAdapter": "generator",
+    "TorchDataLoaderAdapter": "DataLoader",
+    "GrainDatasetAdapter": "Grain",
+}
+
 
 class _TimedBatches:
     """The same batches in the same order."""
@@ -34,6 +43,8 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
         return not top.in_callbacks and threading.get_ident() == top.thread
 
     def step_function(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if top.engine.tracing.tracer is not None and not top.has_marks and is_ours():
+            current().note_batches(args[0])
         start = perf_counter()
         try:
             return original(*args, **kwargs)
@@ -57,6 +68,8 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
 
     def enumerate_iterator(original: Callable[..., Any], iterator: Any) -> Iterator[Any]:
         steps = original(iterator)
+        if is_ours():
+            current().phase.loader = describe_loader(getattr(iterator, "data_adapter", None))
         return _timed_steps(steps, current(), top) if is_ours() else steps
 
     patches.around(EpochIterator, "catch_stop_iteration", catch_stop_iteration)
@@ -80,6 +93,15 @@ def _timed_steps(steps: Iterator[Any], call: Call, top: Call) -> Iterator[Any]:
         if item is None:
             return
         yield (*item[:-1], _TimedBatches(item[-1], call)) if wraps else item
+
+
+def describe_loader(adapter: Any) -> dict[str, str]:
+    """What the batches come from, and with how many workers."""
+    loader = getattr(adapter, "py_dataset", getattr(adapter, "_dataloader", None))
+    found = {"source": _SOURCES.get(type(adapter).__name__, type(adapter).__name__)}
+    if (workers := getattr(loader, "workers", getattr(loader, "num_workers", None))) is not None:
+        found["loader_workers"] = str(workers)
+    return found
 
 
 def _ends_an_epoch(error: BaseException) -> bool:

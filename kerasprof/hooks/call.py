@@ -8,10 +8,13 @@ from contextlib import nullcontext
 from time import perf_counter
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
+import keras
+
 from kerasprof.analysis.recording import Execution
 from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Compilation, Scope
 from kerasprof.errors import KerasProfWarning
+from kerasprof.hooks.input_specs import specs_of
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.run_clock import RunClock
 
@@ -61,6 +64,7 @@ class Call:
         """True where only a callback list tells of this call, and no wrapper is around it."""
         self.on_end: list[Callable[[], None]] = []
         self.was_traced = False
+        self.has_marks = True
         self.model_seconds = 0.0
         self.own_seconds = 0.0
         """What reporting took."""
@@ -91,7 +95,8 @@ class Call:
         backend = self.engine.backend
         if not self._marking and self.parent is None:
             self._marking = True
-            if backend.can_mark(self.models):
+            self.has_marks = backend.can_mark(self.models)
+            if self.has_marks:
                 marking.add(self)
             else:
                 patches = Patches()
@@ -163,6 +168,11 @@ class Call:
                 self.use_marks()
                 tracing.start(target)
         tracing.open_step(self.phase.name, first)
+
+    @_never_raises
+    def note_batches(self, batches: Any) -> None:
+        inputs = [keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in batches]
+        self.phase.inputs[self.phase.schedule.count + 1] = [specs_of(x) for x in inputs]
 
     def span(self, kind: str) -> Scope:
         tracer = self.engine.tracing.tracer

@@ -28,6 +28,9 @@ class Phase:
         self.schedule = Schedule(windows)
         self.clock = RunClock()
         self.lock = threading.Lock()
+        self.loader: dict[str, str] = {}
+        self.inputs: dict[int, list[Any]] = {}
+        """The shapes of traced steps' batches, for a model that can't be marked."""
 
     @property
     def step_times(self) -> TimeSeries:

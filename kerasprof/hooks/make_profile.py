@@ -1,13 +1,17 @@
 """From a window's takes and the live model to its `Profile`."""
 
-from typing import Any
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import keras
 
 from kerasprof.analysis.build import build_profile
 from kerasprof.analysis.plain_scopes import model_resolver
-from kerasprof.analysis.recording import Recording
+from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.backends.protocol import Backend
 from kerasprof.config.schema import Config
 from kerasprof.config.windows import describe_steps
+from kerasprof.hooks.analyze import static_program
 from kerasprof.hooks.describe_model import describe_models
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.peaks import add_peaks
@@ -15,10 +19,14 @@ from kerasprof.hooks.schedule import Target
 from kerasprof.hooks.setting import describe_setting
 from kerasprof.hooks.tracing import Take
 from kerasprof.profile import Profile
+from kerasprof.traces.program import Program
+
+if TYPE_CHECKING:
+    from kerasprof.hooks.engine import Phase
 
 
 def make_profile(
-    phase: str,
+    phase: "Phase",
     models: list[Any],
     takes: list[Take],
     target: Target,
@@ -32,8 +40,12 @@ def make_profile(
     tree = describe_models(models, optimizers)
     resolve = model_resolver(tree, {optimizer.name for optimizer in optimizers})
     segments = [take.tracer.read(take.executions, resolve) for take in takes]
-    profile = build_profile(Recording(phase, tree, segments, hand_written=phase == "custom"))
+    if phase.inputs:
+        _count_apart(segments, phase, models[0])
+    profile = build_profile(Recording(phase.name, tree, segments, phase.name == "custom"))
 
+    profile.settings |= phase.loader
+    profile.input_source = profile.settings.pop("source", None)
     describe_setting(profile, backend, models)
     add_peaks(profile, backend, config.peaks)
     profile.worker, profile.workers = backend.worker(models)
@@ -53,3 +65,21 @@ def make_profile(
             "time may be unattributed. Upgrade kerasprof."
         )
     return profile
+
+
+def _count_apart(segments: list[Segment], phase: "Phase", model: Any) -> None:
+    """A compiler that hides its ops: list them from the model's definition, at the batches' shapes."""
+    listed: dict[str, Program] = {}
+
+    def program(specs: Any) -> Program:
+        key = str(
+            [(spec.shape, spec.dtype) for spec in keras.tree.flatten(specs) if spec is not None]
+        )
+        if key not in listed:
+            listed[key] = static_program(model, specs, training=phase.name == "train")
+        return listed[key]
+
+    for segment in segments:
+        for number in segment.programs.keys() & phase.inputs.keys():
+            with contextlib.suppress(Exception):  # Its FLOPs stay unknown.
+                segment.programs[number] = [*map(program, phase.inputs[number])]

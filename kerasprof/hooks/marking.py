@@ -112,6 +112,7 @@ class Marking:
         patches.around(keras.Model, "compute_metrics", self._part("metrics"))
         base_optimizer = next(c for c in reversed(keras.Optimizer.__mro__) if "apply" in vars(c))
         patches.around_all(base_optimizer, "apply", self._apply)
+        patches.around_all(base_optimizer, "stateless_apply", self._apply)
         patches.around_all(base_optimizer, "update_step", self._update)
         patches.around_all(base_optimizer, "_apply_weight_decay", self._decay)
         if self._backend.name in ("tensorflow", "torch"):

@@ -93,7 +93,7 @@ class Reporter:
         if target.only_if_alone:
             return
         if target in self.tracing.takes:
-            self._report(call.phase, target, partial=False)
+            self._report(call.phase, target, partial=target in self.tracing.refused)
         elif target not in self.tracing.refused:
             self._warn_once(
                 "shared execution",
@@ -169,9 +169,7 @@ class Reporter:
     def _report(self, phase: "Phase", target: Target, partial: bool) -> None:
         takes = self.tracing.takes[target]
         with self._publisher.progress(f"kerasprof: reading {describe_steps(target.numbers)}"):
-            profile = make_profile(
-                phase.name, self._models, takes, target, self.backend, self.config
-            )
+            profile = make_profile(phase, self._models, takes, target, self.backend, self.config)
         profile.partial = partial
         if target in self.disturbed:
             profile.notes.append(

@@ -1,12 +1,19 @@
 """Start and stop the tracer around a target's steps, and keep what it recorded."""
 
+import contextlib
+import threading
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from kerasprof.analysis.recording import Execution
+from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Backend, RawTrace, Scope, Tracer, TracerBusy
+from kerasprof.config.windows import describe_steps
 from kerasprof.errors import warn
 from kerasprof.hooks.schedule import Target
+
+_one_at_a_time = threading.Lock()
 
 
 class Take(NamedTuple):
@@ -27,22 +34,43 @@ class Tracing:
         self._backend = backend
         self._executions: list[Execution] = []
         self._step: Scope | None = None
+        self._patches = Patches()
 
     def start(self, target: Target) -> None:
         if target in self.refused:
             return
         self._backend.wait()
         try:
+            if not _one_at_a_time.acquire(blocking=False):
+                raise TracerBusy
+            self._patches.on_undo(_one_at_a_time.release)
             self.tracer, self.target = self._backend.start_tracer(), target
         except TracerBusy:
-            first = not any(not t.only_if_alone for t in self.refused)
-            self.refused.add(target)
-            if first and not target.only_if_alone:
-                warn(
-                    f"another tracer is running at step {target.numbers[0]}, so this window is "
-                    "skipped. Keras's `profile_batch`, a second profiler and your own tracer need "
-                    "steps of their own."
-                )
+            self._refuse(target, "another tracer is running")
+            return
+        finally:
+            if self.tracer is None:
+                self._patches.undo()
+        for holder, name in self._backend.tracer_entry_points():
+            self._patches.around(holder, name, self._give_way)
+
+    def _give_way(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Somebody else starts the tracer inside our window. Theirs must work."""
+        if (target := self.target) is not None:
+            with contextlib.suppress(Exception):
+                self.stop()
+            self._refuse(target, "another tracer was started")
+        return original(*args, **kwargs)
+
+    def _refuse(self, target: Target, why: str) -> None:
+        first = all(other.only_if_alone for other in self.refused)
+        self.refused.add(target)
+        if first and not target.only_if_alone:
+            warn(
+                f"{why} during {describe_steps(target.numbers)}, so kerasprof leaves those steps to "
+                "it. Keras's `profile_batch`, a second profiler and your own tracer each need steps "
+                "of their own."
+            )
 
     def open_step(self, phase: str, number: int) -> None:
         if self.tracer is not None:
@@ -68,6 +96,9 @@ class Tracing:
                 self._backend.wait()
         finally:
             self.tracer, self.target, self._executions = None, None, []
-            raw = tracer.stop(keep=bool(executions))
+            try:
+                raw = tracer.stop(keep=bool(executions))
+            finally:
+                self._patches.undo()
         if executions:
             self.takes[target].append(Take(tracer, raw, executions))

@@ -100,6 +100,8 @@ class ProfiledModel:
                     call.engine.backend.prepare(model, "custom")
                 self._marked.add(name)
             call.open_step()
+            if call.engine.tracing.tracer is not None and not call.has_marks and args:
+                call.note_batches([args[:1]])
             start = perf_counter()
             result = method(*args, **kwargs)
             seconds = call.model_seconds = perf_counter() - start

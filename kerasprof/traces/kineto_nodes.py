@@ -2,7 +2,7 @@
 
 import ast
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -27,12 +27,12 @@ _DTYPES = {
 NOT_A_TENSOR = Tensor((), "")
 
 
-def nodes_of(host: HostOp, counts_whole: Any) -> Iterator[Node]:
+def nodes_of(host: HostOp, counts_whole: Callable[[str], bool]) -> Iterator[Node]:
     """The outermost ops inside `host` for whose type `counts_whole` is true, else the innermost."""
     pending = [host.event]
     while pending:
         event = pending.pop()
-        inner = [child for child in event.children if child.is_op]
+        inner = [child for child in event.children if child.is_op and "::" in child.name]
         if inner and not counts_whole(event.name):
             pending += reversed(inner)
             continue

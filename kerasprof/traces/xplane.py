@@ -1,5 +1,6 @@
 """Read an XSpace, the trace that TensorFlow and JAX write, into a `Trace`."""
 
+import re
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -11,6 +12,11 @@ from kerasprof.traces.records import Trace
 from kerasprof.traces.xplane_devices import read_device
 from kerasprof.traces.xplane_host import HostReader
 from kerasprof.traces.xplane_ops import OpTable, Plane
+
+
+def is_xspace(data: bytes) -> bool:
+    """It begins with a plane, whose name comes first or after its id."""
+    return re.match(rb"(?s)\n.{1,17}\x12.(/host:|/device:|Task Env|Host )", data) is not None
 
 
 def read_xspace(data: bytes, resolve: Resolver = owner_of) -> Trace:

@@ -20,6 +20,7 @@ from kerasprof.traces.records import (
     StepSpan,
     Trace,
 )
+from kerasprof.traces.stretches import Stretches
 from kerasprof.traces.tf_names import PLUMBING
 from kerasprof.traces.xplane_ops import OpTable, Plane
 
@@ -46,6 +47,7 @@ class _Thread:
     executors: list[tuple[float, float, Any]] = field(default_factory=list)
     """Stretches in which it ran one graph function, with that function's run id."""
     dispatches: list[tuple[float, float, str]] = field(default_factory=list)
+    pipeline_runs: list[tuple[float, float, Any]] = field(default_factory=list)
     allocations: list[tuple[float, int, dict[str, Any]]] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     has_steps: bool = False
@@ -135,7 +137,9 @@ class HostReader:
         if name == "ExecutorState::Process":
             return lambda event, start, end: thread.executors.append((start, end, event))
         if name.startswith("InstantiatedCapturedFunction"):
-            return lambda event, *_: self._pipeline_runs.add(stats(event).get("id"))
+            return lambda event, start, end: thread.pipeline_runs.append(
+                (start, end, stats(event).get("id"))
+            )
         if name == "tf.function-graph_building" or _XLA_COMPILER.match(name):
             return span("compile")
         if self._find_launches and "correlation_id" in known:
@@ -165,6 +169,8 @@ class HostReader:
         stepping = [thread for thread in threads if thread.has_steps]
         self._main = max(stepping or threads, key=lambda t: len(t.annotations), default=self._main)
         self._match_runs()
+        self._pipeline_runs = {run for thread in threads for _, _, run in thread.pipeline_runs}
+        self._add_parallel_work()
         for thread in threads:
             self._add_allocations(thread)
             if _is_pipeline(thread):
@@ -204,27 +210,46 @@ class HostReader:
 
     def _add_graph_ops(self, thread: _Thread) -> None:
         # An eager op may repeat itself as a one-op graph, and `tf.data` borrows the step's threads.
-        skipped = sorted(
-            [(start, end) for start, end, _ in thread.eager_ops]
-            + [(s.start, s.end) for s in self._trace.stages if s.track == thread.name]
-            + [(s, e) for s, e, event in thread.executors if self._is_pipeline_run(event)]
+        skipped = Stretches(
+            [
+                *thread.eager_ops,
+                *((s.start, s.end) for s in self._trace.stages if s.track == thread.name),
+                *(run for run in thread.executors if self._is_pipeline_run(run[2])),
+            ]
         )
-        starts, reach = [start for start, _ in skipped], [0.0]
-        for _, end in skipped:
-            reach.append(max(reach[-1], end))
         outer = self._main.scopes.at
         for start, end, name, kernel in thread.graph_ops:
-            if not skipped or reach[bisect_right(starts, start)] <= start:
+            if start not in skipped:
                 op = self._table.tensorflow(name, kernel, outer(start))
                 # Handing values on, outside any layer, is the framework running its graph.
                 if op.owner or kernel not in PLUMBING:
                     self._trace.events.append(Event(op, start, end, thread.name, start))
 
     def _is_pipeline_run(self, event: Any) -> bool:
-        runs = self._pipeline_runs
-        return bool(runs) and any(
-            (s.int64_value or s.uint64_value) in runs for s in event.stats[:1]
-        )
+        return bool(self._pipeline_runs) and _run_id(event) in self._pipeline_runs
+
+    def _add_parallel_work(self) -> None:
+        """A parallel stage's thread takes an element from the stage before, then starts its function."""
+        ends: dict[Any, float] = {}
+        for thread in self._threads if self._pipeline_runs else ():
+            for _, end, event in thread.executors:
+                ends[_run_id(event)] = max(end, ends.get(_run_id(event), 0))
+        stages = self._trace.stages
+        for thread in self._threads:
+            own = (
+                [stage for stage in stages if stage.track == thread.name]
+                if thread.pipeline_runs
+                else []
+            )
+            if not own:
+                continue
+            path = min((stage.path for stage in own), key=len).rpartition("::")[0]
+            nested = Stretches((stage.start, stage.end) for stage in own)
+            for start, end, run in thread.pipeline_runs:
+                if start not in nested:
+                    stages.append(
+                        Stage(path, start, max(end, ends.get(run, 0)), f"run {run}", True)
+                    )
 
     def _add_xla_ops(self, thread: _Thread) -> None:
         for start, end, stats in thread.xla_ops:
@@ -296,6 +321,10 @@ class HostReader:
             device = f"GPU:{gpu[1]}" if gpu else HOST
             allocation = Allocation(time, address, sign * size, device, op, op_end)
             self._trace.allocations.append(allocation)
+
+
+def _run_id(executor: Any) -> Any:
+    return next((stat.int64_value or stat.uint64_value for stat in executor.stats), None)
 
 
 def _is_pipeline(thread: _Thread) -> bool:

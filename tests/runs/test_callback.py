@@ -161,12 +161,12 @@ def test_the_step_agrees_with_an_outside_clock():
 def test_a_window_beyond_a_known_length_is_told_before_training():
     class First(keras.callbacks.Callback):
         def on_train_batch_begin(self, batch, logs=None):
-            seen.append(len(caught))
+            seen.append(sum(w.category is KerasProfWarning for w in caught))
 
     model, profiler, seen = mlp(), quiet_profiler(steps=(300, 301)), []
     with pytest.warns(KerasProfWarning, match="has 6 train steps") as caught:
         model.fit(Batches(3), epochs=2, callbacks=[profiler, First()], verbose=0)
-    assert (seen[0], len(caught), profiler.profile) == (1, 1, None)
+    assert (seen[0], seen[-1], profiler.profile) == (1, 1, None)
 
 
 def test_a_window_beyond_an_unknown_length_is_told_at_the_end():

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from kerasprof.analysis.needed_ops import needed_nodes
 from kerasprof.backends.jax.scopes import tensor_of, traced_calls
 from kerasprof.traces.annotations import join
-from kerasprof.traces.marks import Resolver
+from kerasprof.traces.marks import Owner, Resolver, is_gradient
 from kerasprof.traces.program import LayerCall, Node, Program, Tensor
 from kerasprof.traces.program_builder import ProgramBuilder, shares_of_branches
 
 _SERIAL = re.compile(r"\.kp\d+c(\d+)")
+_LOOK_AHEAD = 100
 _CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
 
 
@@ -39,7 +40,7 @@ class JaxprWalker:
     def finish(self) -> Program:
         program = self._builder.program
         _pair_gradients(program.nodes)
-        program.calls += self._calls(program)
+        program.calls = self._calls(program)
         return program
 
     def _new(self, var: Any) -> Tensor:
@@ -53,8 +54,14 @@ class JaxprWalker:
         def read(var: Any) -> Tensor:
             return tensor_of(var.aval, 0 if hasattr(var, "val") else ids.get(var, 0))
 
+        opened: set[str] = set()
         for eqn in jaxpr.eqns:
-            inner = where._replace(scope=join(where.scope, str(eqn.source_info.name_stack)))
+            names = str(eqn.source_info.name_stack)
+            inner = where._replace(scope=join(where.scope, names))
+            for serial in () if is_gradient(inner.scope) else set(_SERIAL.findall(names)) - opened:
+                opened.add(serial)
+                # A stand-in, for the builder to count with the loops and branches around it.
+                self._builder.program.calls.append(LayerCall(Owner("", (int(serial),)), (), ()))
             outputs = self._equation(eqn, [read(var) for var in eqn.invars], inner)
             ids.update((var, tensor.id) for var, tensor in zip(eqn.outvars, outputs, strict=False))
         return [read(var) for var in jaxpr.outvars]
@@ -155,23 +162,27 @@ class JaxprWalker:
         return outputs
 
     def _calls(self, program: Program) -> list[LayerCall]:
-        """A call ran as often as the least-run op inside it; one with no op, as often as its caller."""
-        needed = needed_nodes(program)
+        """Those with an op that is needed, and those with no op at all inside one of them."""
+        needed = {int(s) for node in needed_nodes(program) for s in _SERIAL.findall(node.name)}
+        has_ops = {stand_in.owner.layers[0] for stand_in in program.calls}
         runs: dict[int, float | None] = {}
-        has_ops: set[int] = set()
-        total: dict[Node, float | None] = {}
-        for node in program.nodes:
-            earlier = total.pop(node.twin, 0) if node.twin else 0
-            total[node] = None if node.runs is None or earlier is None else node.runs + earlier
-        for node, times in total.items():
-            serials = [int(serial) for serial in _SERIAL.findall(node.name)]
-            has_ops.update(serials)
-            if node.owner and node.owner.part == "forward" and not node.owner.extra:
-                for serial in serials if node in needed or node.twin in needed else ():
-                    runs[serial] = _fewer(runs.get(serial), times)
+        for stand_in in program.calls:
+            # JAX may lift a part of a call out of its loop, so the most runs are the call's.
+            if (serial := stand_in.owner.layers[0]) in needed:
+                known = runs.get(serial, 0)
+                runs[serial] = (
+                    None if stand_in.runs is None or known is None else max(known, stand_in.runs)
+                )
         with_ops = {_layer(traced_calls[s].scope) for s in has_ops if s in traced_calls}
-        for serial, call in reversed(traced_calls.items()):
-            if serial not in has_ops and call.parent in runs and _layer(call.scope) not in with_ops:
+        # A call's serial number comes after its caller's, and before the next step's.
+        for serial in range(min(runs, default=0), max(has_ops, default=-_LOOK_AHEAD) + _LOOK_AHEAD):
+            call = traced_calls.get(serial)
+            if (
+                call
+                and serial not in has_ops
+                and call.parent in runs
+                and _layer(call.scope) not in with_ops
+            ):
                 runs[serial] = runs[call.parent]  # type: ignore[index]
         calls = []
         for serial in sorted(runs.keys() & traced_calls.keys()):
@@ -186,10 +197,6 @@ class JaxprWalker:
     def _argument_like(self, tensor: Tensor) -> Tensor:
         """The batch comes after the weights among a step's arguments."""
         return next((a for a in reversed(self._arguments) if a.shape == tensor.shape), tensor)
-
-
-def _fewer(a: float | None, b: float | None) -> float | None:
-    return b if a is None else a if b is None else min(a, b)
 
 
 def _layer(scope: str) -> str:

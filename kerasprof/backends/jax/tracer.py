@@ -12,7 +12,6 @@ import jax
 from jax._src import core, source_info_util
 
 from kerasprof.analysis.recording import Execution, Segment
-from kerasprof.analysis.step_slices import Stretches
 from kerasprof.backends.jax import scopes
 from kerasprof.backends.jax.compilations import jaxprs
 from kerasprof.backends.jax.jaxpr_program import JaxprWalker
@@ -22,6 +21,7 @@ from kerasprof.traces.annotations import WHOLE_SCOPE
 from kerasprof.traces.marks import SPAN_PREFIX, Resolver
 from kerasprof.traces.program import LayerCall, Program
 from kerasprof.traces.records import ProgramRun, Trace
+from kerasprof.traces.stretches import spans_of
 from kerasprof.traces.xplane import read_xspace
 
 
@@ -76,9 +76,7 @@ class JaxTracer(Tracer):
     def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
         trace = read_xspace(self._data, resolve)
         resolve = cache(resolve)
-        not_the_model = Stretches(
-            [span for span in trace.spans if span.kind in ("callbacks", "input")]
-        )
+        not_the_model = spans_of(trace, "callbacks", "input")
         runs = sorted(run for run in trace.program_runs if run.launch not in not_the_model)
         entries = Counter(run.program for run in trace.program_runs)
         made: dict[Any, Program] = {}

@@ -1,5 +1,6 @@
 """From what Python ran in each step to that step's `Program`s."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cache
@@ -20,6 +21,8 @@ from kerasprof.traces.marks import Resolver
 from kerasprof.traces.program import LayerCall, Node, Program, Tensor
 from kerasprof.traces.program_builder import ProgramBuilder
 from kerasprof.traces.records import Trace
+
+_REPLICA = re.compile(r"(?:^|/)replica_(\d+)/")
 
 
 class StepPrograms:
@@ -105,6 +108,7 @@ class StepPrograms:
                 if (owner := self._resolve(call.scope)) and owner.layers
             ]
             builder.program.results |= log.gradients
+            builder.program.replicas = _replicas(builder.program)
             note_unpadded_sizes(builder.program)
             self._made[key] = builder.program
         return self._made[key]
@@ -136,6 +140,14 @@ class StepPrograms:
             builder.program.results.update(value.id for value in outputs)
         for value, (_, _, number) in zip(outputs, run.outputs, strict=False):
             builder.link(value.id, number)
+
+
+def _replicas(program: Program) -> int:
+    """A strategy puts each replica after the first under a scope of its own."""
+    found = (
+        _REPLICA.search(node.name) for node in program.nodes if node.owner and node.owner.layers
+    )
+    return 1 + len({match[1] for match in found if match})
 
 
 def _tensors(specs: list[Spec]) -> tuple[Tensor, ...]:

@@ -1,5 +1,6 @@
 """Marks on PyTorch: annotations of its profiler."""
 
+import re
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,8 @@ from kerasprof.traces.program import LayerCall, Tensor
 annotation: Callable[[str], Scope] = getattr(
     torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function
 )
+
+_UNWRITABLE = re.compile(r'["\\\x7f-\U0010ffff]')
 
 
 class _State(threading.local):
@@ -34,8 +37,8 @@ def tensor_of(value: Any, number: int = 0) -> Tensor:
 
 class MarkScope:
     def __init__(self, name: str, tag: int | str) -> None:
-        # The profiler writes names into its JSON unescaped.
-        self._text = mark(name.replace('"', "'").replace("\\", "_"), tag, in_graph=False)
+        # The profiler writes names into its JSON unescaped, and drops one that isn't ASCII.
+        self._text = mark(_UNWRITABLE.sub("_", name), tag, in_graph=False)
         self._annotation = annotation(self._text)
 
     def __enter__(self) -> None:

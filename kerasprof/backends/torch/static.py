@@ -1,14 +1,19 @@
 """List a model's ops by calling it on tensors that have shapes and no data."""
 
 import itertools
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import StaticRun
 from kerasprof.backends.torch import scopes
 from kerasprof.traces.annotations import WHOLE_SCOPE, join
@@ -39,6 +44,8 @@ class _Recorder(TorchDispatchMode):
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = function(*args, **(kwargs or {}))
+        if function.namespace == "prim":  # A question about a tensor, such as its device.
+            return result
         gradient = torch._C._current_autograd_node()
         rerun = gradient is not None and torch.is_grad_enabled()
         if gradient is None:
@@ -85,48 +92,54 @@ def _plain(argument: Any) -> Any:
 
 
 def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
+    patches = Patches()
+    # Making a generator reads the seed's value, which a tensor without data doesn't have.
+    patches.around(keras.src.backend.torch.random, "torch_seed_generator", lambda *_: None)
     try:
-        return _record(run, inputs, model, training, "meta")
-    except Exception:
-        # A layer that reads values, or holds tensors of its own, needs real ones: zeros.
         with torch.random.fork_rng():
-            return _record(run, inputs, model, training, None)
+            try:
+                with _quiet_fake_mode():
+                    return _record(run, inputs, model, training)
+            except Exception:
+                # A layer that reads values needs real ones: zeros.
+                return _record(run, inputs, model, training)
+    finally:
+        patches.undo()
 
 
-def _record(run: StaticRun, inputs: Any, model: Any, training: bool, device: str | None) -> Program:
+@contextmanager
+def _quiet_fake_mode() -> Iterator[None]:
+    logger = logging.getLogger(FakeTensorMode.__module__)
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with FakeTensorMode(allow_non_fake_inputs=True):
+            yield
+    finally:
+        logger.disabled = was_disabled
+
+
+def _record(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
     def zeros(spec: Any) -> Any:
         return None if spec is None else keras.ops.zeros(spec.shape, spec.dtype)
 
     trainable = {id(weight) for weight in model.trainable_weights} if training else set()
+    values = [
+        (v, v.value.detach().clone().requires_grad_(id(v) in trainable)) for v in model.variables
+    ]
+    tensors = keras.tree.map_structure(zeros, inputs)
     recorder = _Recorder()
-    with keras.device(device or str(keras.ops.zeros(()).device)):
-        values = [
-            (
-                v,
-                (zeros(v) if device else v.value.detach().clone()).requires_grad_(
-                    id(v) in trainable
-                ),
-            )
-            for v in model.variables
-        ]
-        tensors = keras.tree.map_structure(zeros, inputs)
-        outer = scopes.state.calls
-        scopes.state.calls, scopes.state.number = recorder.program.calls, recorder.number
-        try:
-            with torch.set_grad_enabled(training), recorder:
-                results = [
-                    leaf
-                    for leaf in keras.tree.flatten(run(tensors, values))
-                    if torch.is_tensor(leaf)
-                ]
-                floats = [result for result in results if result.requires_grad]
-                if floats:
-                    weights = [value for _, value in values if value.requires_grad]
-                    ones = [torch.ones_like(result) for result in floats]
-                    results += torch.autograd.grad(floats, weights, ones, allow_unused=True)
-        finally:
-            scopes.state.calls, scopes.state.number = outer, None
-    recorder.program.results.update(
-        recorder.number(result) for result in results if result is not None
-    )
+    outer = scopes.state.calls
+    scopes.state.calls, scopes.state.number = recorder.program.calls, recorder.number
+    try:
+        with torch.set_grad_enabled(training), recorder:
+            results = [
+                leaf for leaf in keras.tree.flatten(run(tensors, values)) if torch.is_tensor(leaf)
+            ]
+            if floats := [result for result in results if result.requires_grad]:
+                weights = [value for _, value in values if value.requires_grad]
+                ones = [torch.ones_like(result) for result in floats]
+                results += torch.autograd.grad(floats, weights, ones, allow_unused=True)
+    finally:
+        scopes.state.calls, scopes.state.number = outer, None
+    recorder.program.results.update(recorder.number(r) for r in results if r is not None)
     return recorder.program

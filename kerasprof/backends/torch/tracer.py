@@ -13,7 +13,6 @@ import torch
 
 from kerasprof.analysis.flops import has_formula
 from kerasprof.analysis.recording import Execution, Segment
-from kerasprof.analysis.step_slices import Stretches
 from kerasprof.backends.native_logs import without_tracer_chatter
 from kerasprof.backends.protocol import RawTrace, Tracer, TracerBusy
 from kerasprof.backends.torch import scopes
@@ -22,6 +21,7 @@ from kerasprof.traces.kineto import read_kineto
 from kerasprof.traces.kineto_nodes import nodes_of
 from kerasprof.traces.marks import SPAN_PREFIX, Resolver
 from kerasprof.traces.program import LayerCall, Program
+from kerasprof.traces.stretches import spans_of
 
 
 class TorchTracer(Tracer):
@@ -36,8 +36,11 @@ class TorchTracer(Tracer):
         self._profiler = torch.profiler.profile(
             activities=activities, record_shapes=True, profile_memory=True
         )
+        older = torch.empty(1, device="cpu")
         with _quietly():
             self._profiler.start()
+            # PyTorch complains of the first block that it didn't see allocated. Get that over with.
+            del older
 
     @contextmanager
     def step(self, phase: str, number: int) -> Iterator[None]:
@@ -73,9 +76,7 @@ class TorchTracer(Tracer):
     def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
         found = read_kineto(self._data, resolve)
         trace = found.trace
-        not_the_model = Stretches(
-            [span for span in trace.spans if span.kind in ("callbacks", "input")]
-        )
+        not_the_model = spans_of(trace, "callbacks", "input")
         ops = sorted(
             (op for op in found.host_ops if op.event.start not in not_the_model), key=_start
         )

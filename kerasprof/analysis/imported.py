@@ -1,0 +1,149 @@
+"""A profile from a trace that somebody else's tool recorded. Layers come from the scopes in it."""
+
+import itertools
+import re
+from dataclasses import replace
+
+from kerasprof.analysis.build import build_profile
+from kerasprof.analysis.model_tree import LayerInfo, ModelTree
+from kerasprof.analysis.plain_scopes import scope_names
+from kerasprof.analysis.recording import Execution, Recording, Segment
+from kerasprof.errors import KerasProfError
+from kerasprof.profile import Profile
+from kerasprof.resources import Peaks
+from kerasprof.traces import jax_names, tf_names
+from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of
+from kerasprof.traces.records import HOST, StepSpan, Trace
+
+_MOST_DEPTH = 32
+# Scopes that frameworks open themselves.
+_NO_LAYER = re.compile(
+    r"(replica_\d+|gradient_tape|gradients(_\d+)?|(Stateful)?PartitionedCall(_\d+)?|Func|while(_grad)?(_\d+)?"
+    r"|cond(_grad)?(_\d+)?|\w+_grad|Tensordot(_\d+)?|einsum(_\d+)?|moments|batchnorm|convolution|Cast(_\d+)?"
+    r"|random_uniform|stateless_\w+|strided_slice(_\d+)?|BiasAdd|MatMul(_\d+)?|.*->.*|)$"
+)
+_OPTIMIZER = re.compile(
+    r"(adam\w*|sgd|rmsprop|adagrad|adadelta|adafactor|nadam|ftrl|lamb|lion|muon|loss_scale_optimizer"
+    r"|optimizer\..*|update_\d+)(_\d+)?$",
+    re.IGNORECASE,
+)
+_LOSS = re.compile(
+    r"(compile_loss|\w*crossentropy|mean_(squared|absolute)_error|\w*weighted_loss)(_\d+)?$",
+    re.IGNORECASE,
+)
+
+
+class ScopeTree:
+    """A resolver that makes up the model as it meets scopes."""
+
+    def __init__(self) -> None:
+        self._layers: dict[int, LayerInfo] = {}
+        self._numbers: dict[str, int] = {}
+        self._new_numbers = itertools.count(-2, -1)
+        self.has_marks = False
+
+    def __call__(self, scope: str) -> Owner | None:
+        if owner := owner_of(scope):
+            self.has_marks = True
+            names = layer_names(scope)
+            if owner.part in ("forward", "backward"):
+                for parent, number in zip((None, *owner.layers), owner.layers, strict=False):
+                    self._add(number, names.get(number, "layer"), parent)
+            return owner
+        gradient = is_gradient(scope)
+        plain = (
+            jax_names.source_name(scope)
+            if jax_names.is_jax_name(scope)
+            else tf_names.source_name(scope)
+        )
+        names_in = [name for name in scope_names(plain) if not _NO_LAYER.match(name)][:_MOST_DEPTH]
+        if names_in and _OPTIMIZER.match(names_in[0]):
+            return Owner("optimizer")
+        if names_in and _LOSS.match(names_in[0]):
+            return Owner("loss", gradient=gradient)
+        if not names_in and not gradient:
+            return None
+        chain: list[int] = []
+        for depth, name in enumerate(names_in, 1):
+            path = "/".join(names_in[:depth])
+            if path not in self._numbers:
+                self._numbers[path] = next(self._new_numbers)
+                self._add(self._numbers[path], name, chain[-1] if chain else None)
+            chain.append(self._numbers[path])
+        return Owner("backward" if gradient else "forward", tuple(chain), gradient=gradient)
+
+    def _add(self, number: int, name: str, parent: int | None) -> None:
+        self._layers.setdefault(number, LayerInfo(number, "", name, "", parent, None))
+
+    def tree(self, trace: Trace) -> ModelTree:
+        """The scopes under which an op ran, parents first."""
+        owners = {event.op.owner for event in trace.events}
+        used = {number for owner in owners if owner for number in owner.layers}
+        below: dict[int | None, list[LayerInfo]] = {}
+        for info in self._layers.values():
+            below.setdefault(info.parent, []).append(info)
+        top = [info for info in below.get(None, ()) if info.number in used]
+        root = LayerInfo(0, "", "", "", None, None)
+        # A lone scope around everything, with others inside it, is the model itself.
+        if len(top) == 1 and below.get(top[0].number):
+            root, top = top[0], below[top[0].number]
+        tree, paths = ModelTree(root), set()
+        pending = [replace(info, parent=None, path=info.name) for info in reversed(top)]
+        while pending:
+            info = pending.pop()
+            if info.number in used:
+                info.path += f"#{info.number}" if info.path in paths else ""
+                paths.add(info.path)
+                tree.layers.append(info)
+                inside = reversed(below.get(info.number, ()))
+                pending += [replace(child, path=f"{info.path}/{child.name}") for child in inside]
+        return tree
+
+
+def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Profile:
+    if not trace.events:
+        raise KerasProfError("The trace has no op in it. Record it again, around a few steps.")
+    has_steps = _choose_steps(trace)
+    executions = [
+        Execution(number) for number in dict.fromkeys(step.number for step in trace.steps)
+    ]
+    segment = Segment(
+        trace, executions, mode="xla" if trace.compiled and backend != "torch" else None
+    )
+    profile = build_profile(Recording("imported", scopes.tree(trace), [segment]))
+    profile.backend = backend
+    profile.device = ", ".join(name for name in profile.devices if name != HOST) or HOST
+    profile.unknown.pop("FLOPs", None)
+    profile.unknown["FLOPs, parameters and calls"] = "a framework's trace has no model in it"
+    if profile.breakdown["optimizer"] and not scopes.has_marks:
+        profile.unknown["optimizer time by layer"] = "the optimizer's ops name no layer"
+        for layer in profile.layers:
+            layer.optimizer_ms = None
+    if not scopes.has_marks:
+        profile.notes.append(
+            "Layers are the trace's scopes; one that was called twice may show as two."
+        )
+    if not has_steps:
+        profile.notes.append("The trace marks no steps, so all of it counts as one.")
+    for name, info in trace.devices.items():
+        if info.peak_flops or info.peak_bytes_per_second:
+            device = info.description or name
+            profile.peaks = Peaks(device, info.peak_flops, info.peak_bytes_per_second, "trace")
+    return profile
+
+
+def _choose_steps(trace: Trace) -> bool:
+    """The host's steps, else those that a viewer derived for the devices, else the whole trace."""
+    launches = sorted(event.launch for event in trace.events)
+    # A profiler that stops right after a step leaves an empty one behind it.
+    trace.steps = [s for s in trace.steps if s.end > launches[0] and s.start <= launches[-1]]
+    if not trace.steps:
+        for number in sorted({step.number for step in trace.device_steps}):
+            spans = [step for step in trace.device_steps if step.number == number]
+            trace.steps.append(
+                StepSpan(number, min(s.start for s in spans), max(s.end for s in spans))
+            )
+    if trace.steps:
+        return True
+    trace.steps = [StepSpan(1, launches[0], max(event.end for event in trace.events))]
+    return False

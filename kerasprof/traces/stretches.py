@@ -1,0 +1,23 @@
+"""Tell quickly whether an instant lies in any of many intervals."""
+
+from bisect import bisect_right
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import Any
+
+from kerasprof.traces.records import Trace
+
+
+class Stretches:
+    def __init__(self, intervals: Iterable[Sequence[Any]]) -> None:
+        """Each interval begins with its start and its end."""
+        ordered = sorted((interval[0], interval[1]) for interval in intervals)
+        self._starts = [start for start, _ in ordered]
+        self._reach = list(accumulate((end for _, end in ordered), max, initial=float("-inf")))
+
+    def __contains__(self, time: float) -> bool:
+        return self._reach[bisect_right(self._starts, time)] > time
+
+
+def spans_of(trace: Trace, *kinds: str) -> Stretches:
+    return Stretches((span.start, span.end) for span in trace.spans if span.kind in kinds)

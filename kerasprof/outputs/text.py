@@ -26,7 +26,7 @@ def report_lines(report: Report, width: int, ascii_only: bool = False) -> Iterat
         yield from _bars(report.breakdown, width, "#" if ascii_only else "█")
     for table in report.tables:
         yield Line()
-        yield from table_lines(table, width, "-" if ascii_only else "─")
+        yield from table_lines(table, width, "-" if ascii_only else "─", brief=True)
     yield from _advice(report.advice, width)
     if report.remarks:
         yield Line()

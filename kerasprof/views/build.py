@@ -44,13 +44,14 @@ def build_view(profile: Profile, query: Query) -> Table:
     _add_cumulative_share(shown)
 
     keys = _keys(draft, query)
-    kept = {*(keys if query.columns else columns), "depth", "label", "folded", "lower_bound"}
+    kept = {*(keys if query.columns else columns), "depth", "label", "folded"}
+    kept |= {"lower_bound", *["bytes_lower_bound"] * ("moved_bytes" in columns)}
     table = Table(
         draft.title + _restrictions(query),
         [columns[key] for key in keys],
         [_only(row.values, kept) for row in shown],
         lines=draft.lines,
-        totals=_only(draft.totals, {*draft.totals} - {"uncounted"}),
+        totals=_totals(draft.totals),
         spare=[key for key in draft.spare if key in keys and not _is_asked(key, query)],
     )
     asked = [*keys, *(key for key, _ in query.min)]
@@ -65,6 +66,13 @@ def build_view(profile: Profile, query: Query) -> Table:
 
 def _only(values: dict[str, Any], keys: set[str]) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key in keys}
+
+
+def _totals(figures: dict[str, Any]) -> dict[str, Any]:
+    totals = {key: value for key, value in figures.items() if key not in ("uncounted", "unsized")}
+    if "uncounted" in figures:
+        totals["lower_bound"] = bool(figures["uncounted"])
+    return totals
 
 
 def _is_asked(key: str, query: Query) -> bool:
@@ -131,4 +139,6 @@ def _what_is_hidden(
     note += f", {share(sum(shares.values()))} of the step"
     counted = {id(item) for row in shown for item in row.work} if count_hidden else set()
     inside = sum(shares[row] for row in hidden if row.own and id(row.own[0]) in counted)
-    return [note + f" ({share(inside)} is in the totals above)" * (inside >= 0.0005)]
+    if inside >= 0.0005 and inside >= sum(shares.values()) - 0.0005:
+        return [f"{note}, all in the totals above"]
+    return [note + f" ({share(inside)} in the totals above)" * (inside >= 0.0005)]

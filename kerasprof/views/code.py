@@ -36,7 +36,7 @@ def _build(profile: Profile, query: Query) -> Draft:
     return Draft(
         *("Code", list(rows.values()), ["source", "types", "layers", *shown]),
         rows_are=f"{query.by or 'line'}s",
-        spare=["cumulative_share", "self_flops"],
+        spare=["cumulative_share", "layers"],
         order_by="self_ms" if timed else "self_flops",
         workload=found.workload,
         totals=found.totals,

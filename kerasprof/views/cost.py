@@ -5,6 +5,7 @@ from kerasprof.views import columns
 from kerasprof.views.layer_rows import layer_rows
 from kerasprof.views.ops import op_rows
 from kerasprof.views.query import OP_FILTERS, Query
+from kerasprof.views.reasons import unknown_line
 from kerasprof.views.table import Column
 from kerasprof.views.units import count, duration, size
 from kerasprof.views.view import Draft, View
@@ -45,25 +46,25 @@ def _peaks_line(profile: Profile) -> list[str]:
     ]
 
 
-def _add_totals(draft: Draft, workload: Workload, only_passes: bool) -> None:
+def _add_totals(profile: Profile, draft: Draft, workload: Workload, only_passes: bool) -> None:
     items = [item for item in workload.items if item.part in PASSES or not only_passes]
     totals = workload.total(items)
-    # One op of unknown size leaves the others' bounds standing, as lower bounds.
-    whole = [item for item in items if item.figures.get("upper_ms", 0) is not None]
-    bounds = workload.total(whole)
-    is_bound = bool(totals["uncounted"]) or len(whole) < len(items)
-    draft.totals = {key: totals[key] for key in ("time_ms", "busy_ms", "flops", "moved_bytes")}
-    draft.totals |= {"step_ms": workload.step_ms, "lower_bound": is_bound}
-    for key in ("lower_ms", "upper_ms"):
-        draft.totals[key] = bounds[key] if bounds[key] or not is_bound else None
+    keys = ("time_ms", "busy_ms", "flops", "moved_bytes", "lower_ms", "upper_ms", "uncounted")
+    draft.totals = {key: totals[key] for key in keys}
+    draft.totals |= {"step_ms": workload.step_ms, "bytes_lower_bound": bool(totals["unsized"])}
+    if totals["unsized"]:
+        unsized = sorted({op.type for op in profile.counted_ops if op.moved_bytes is None})
+        draft.notes.append(
+            unknown_line(f"bytes of {', '.join(unsized)}", "a size depends on the data")
+        )
     if totals["time_ms"] is not None:
         draft.lines.append(
             f"Measured: ops {duration(totals['busy_ms'])} one after another, "
             f"{duration(totals['time_ms'])} as they ran; step {duration(workload.step_ms)}"
         )
-    lower, upper = (duration(draft.totals[key]) for key in ("lower_ms", "upper_ms"))
-    missing = " (some ops are missing from both)" * is_bound
-    draft.lines.append(f"At the peaks: lower bound {lower}, upper bound {upper}{missing}")
+    at_least = ">=" * bool(totals["upper_ms"] and (totals["uncounted"] or totals["unsized"]))
+    lower, upper = (at_least + duration(totals[key]) for key in ("lower_ms", "upper_ms"))
+    draft.lines.append(f"At the peaks: lower bound {lower}, upper bound {upper}")
 
 
 def _build(profile: Profile, query: Query) -> Draft:
@@ -86,7 +87,7 @@ def _build(profile: Profile, query: Query) -> Draft:
         workload=workload,
         lines=_peaks_line(profile),
     )
-    _add_totals(draft, workload, only_passes=by == "layer")
+    _add_totals(profile, draft, workload, only_passes=by == "layer")
     return draft
 
 

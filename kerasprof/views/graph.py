@@ -1,5 +1,8 @@
 """The `graph` view: layers by dataflow. Below a layer are the layers that feed it."""
 
+import functools
+import operator
+
 from kerasprof.profile import Profile
 from kerasprof.views import columns
 from kerasprof.views.layer_rows import layer_rows
@@ -10,36 +13,37 @@ from kerasprof.views.table import Column
 from kerasprof.views.view import Draft, View, row_of
 
 
-def _feeds(profile: Profile) -> dict[int, list[int]]:
-    """For each layer with forward ops of its own, in the order they ran: those that it reads."""
+def _follow(profile: Profile) -> tuple[dict[int, list[int]], dict[int, int]]:
+    """For each layer with forward ops of its own, in the order they ran: the layers that it reads,
+    and as bits, all that it depends on.
+
+    Both follow ops, since a block's own ops come before and after those of its children.
+    """
     feeds: dict[int, list[int]] = {}
+    upstream: dict[int, int] = {}
     origins: dict[int, list[int]] = {}
+    behind: dict[int, int] = {}
     for position, op in enumerate(profile.counted_ops):
         if op.part != "forward":
             continue
         read = list(dict.fromkeys(row for source in op.reads for row in origins.get(source, ())))
+        behind[position] = functools.reduce(operator.or_, (behind.get(n, 0) for n in op.reads), 0)
         # An op outside any layer hands on what it read.
         origins[position] = [op.chain[-1]] if op.chain else read
         if op.chain:
-            known = feeds.setdefault(op.chain[-1], [])
-            known += [row for row in read if row != op.chain[-1] and row not in known]
-    return feeds
-
-
-def _upstream(start: int, feeds: dict[int, list[int]]) -> set[int]:
-    found, waiting = {start}, [start]
-    while waiting:
-        fresh = [row for row in feeds.get(waiting.pop(), ()) if row not in found]
-        found.update(fresh)
-        waiting += fresh
-    return found
+            own = op.chain[-1]
+            behind[position] |= 1 << own
+            upstream[own] = upstream.get(own, 0) | behind[position]
+            known = feeds.setdefault(own, [])
+            known += [row for row in read if row != own and row not in known]
+    return feeds, upstream
 
 
 def _build(profile: Profile, query: Query) -> Draft:
     timed = profile.step_ms is not None
     shown = ["self_ms", "time_ms", "share"] if timed else ["self_flops", "flops"]
     draft = Draft("Dataflow", [], ["path", "inputs", *shown], "layers")
-    feeds = _feeds(profile)
+    feeds, upstream = _follow(profile)
     if not feeds:
         draft.notes = stated(profile, "flops") or [
             unknown_line("dataflow", "this profile doesn't record which op reads which")
@@ -51,7 +55,8 @@ def _build(profile: Profile, query: Query) -> Draft:
     others = [i for i, row in enumerate(found.rows) if i not in feeds and row.own]
     for position in (*feeds, *others):
         layer = found.rows[position]
-        work = [item for i in sorted(_upstream(position, feeds)) for item in found.rows[i].own]
+        bits = upstream.get(position, 1 << position)
+        work = [item for i, other in enumerate(found.rows) if bits >> i & 1 for item in other.own]
         inputs = ", ".join(found.rows[i].name for i in feeds.get(position, ()))
         row = rows[position] = row_of(workload, layer.name, work, layer.own, inputs=inputs)
         for key in ("calls", "output_bytes"):

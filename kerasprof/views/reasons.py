@@ -42,13 +42,19 @@ def _why(profile: Profile, query: Query, key: str) -> list[str]:
         return or_else("bounds", "the device's peaks were not measured", "peaks")
     if key.endswith("efficiency") and profile.step_ms is None:
         return or_else("time", "nothing was timed", "time")
+    if key in ("bound", "intensity") and any(op.moved_bytes is None for op in profile.counted_ops):
+        return stated(profile, "flops")  # The cost view names those ops itself.
     if "flops" in key or key in (*_AGAINST_PEAKS, "moved_bytes", "intensity"):
-        why = "an op has no count, or the device has no peak for its dtype"
+        why = "a kernel was matched to no counted op, or there is no peak for its dtype"
         return or_else("counts", why, "flops")
     if key in (*WEIGHTS, "self_params"):
         return or_else("parameters", "the model's weights were not seen", "param")
+    if key in ALLOCATIONS and profile.memory.measured_peak_bytes is None:
+        return or_else("measured memory", "no allocation was recorded", "measured memory")
     if key in ALLOCATIONS:
-        return or_else("measured memory", "no allocation was recorded for this", "memory", "alloc")
+        return or_else(
+            "measured memory", "it isn't kept for this choice of rows or ops", "measured memory"
+        )
     if key in ("calls", "output_shape", "output_bytes"):
         return or_else("calls and outputs", "their number or their shapes were not seen", "flops")
     if key.endswith("_bytes"):

@@ -7,7 +7,7 @@ from kerasprof.views.units import duration, number, plural
 
 TYPICAL_WITHIN = 1.25
 """Steps are typical within this factor of the run's median, or up to its 90th percentile."""
-NOTABLE_DRIFT = 0.1
+NOTABLE_DRIFT = 0.25
 
 
 def why_no_run(profile: Profile) -> str:
@@ -17,8 +17,8 @@ def why_no_run(profile: Profile) -> str:
 
 def length(run: Run) -> str:
     calls = f" in {plural(run.calls, 'call')}" * (run.calls > 1)
-    so_far = "" if run.finished else " so far"
-    return f"Run{so_far}: {duration(run.wall_ms)}, {plural(run.steps, 'step')}{calls}"
+    state = "" if run.finished else " (unfinished)"
+    return f"Run{state}: {duration(run.wall_ms)}, {plural(run.steps, 'step')}{calls}"
 
 
 def parts(run: Run) -> list[str]:
@@ -39,11 +39,11 @@ def _percentiles(spread: Spread) -> str:
     )
 
 
-def step_times(run: Run) -> list[str]:
+def step_times(run: Run, drift_above: float = 0.0) -> list[str]:
     if (spread := run.step_times) is None:
         return []
     lines = [f"Untraced steps: {_percentiles(spread)}"]
-    if spread.drift is not None and abs(spread.drift) >= NOTABLE_DRIFT:
+    if spread.drift is not None and abs(spread.drift) >= drift_above:
         way = "slower" if spread.drift > 0 else "faster"
         lines.append(f"Drift: the last quarter was {abs(spread.drift):.0%} {way} than the first")
     return lines
@@ -102,6 +102,6 @@ def closing(profile: Profile) -> list[str]:
     """The few lines that are printed when a call ends."""
     if (run := profile.run) is None:
         return []
-    timing = latency(run) or step_times(run)
+    timing = latency(run) or step_times(run, NOTABLE_DRIFT)
     verdict = typical(profile) if run.step_times and run.step_times.count >= 3 else []
     return [length(run), *parts(run), *timing, *verdict, *recompilations(run)]

@@ -8,6 +8,7 @@ from kerasprof.errors import KerasProfError
 from kerasprof.views.units import format_value, printable
 
 _GROWS_WITH_FLOPS = ("compute_ms", "lower_ms", "upper_ms", "intensity", "compute_efficiency")
+_GROWS_WITH_BYTES = ("moved_bytes", "memory_ms", "lower_ms", "upper_ms", "memory_efficiency")
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,9 @@ class Table:
         if column.key not in row:
             return ""
         text = format_value(row[column.key], column.unit)
-        is_bound = row.get("lower_bound") and (
-            "flops" in column.key or column.key in _GROWS_WITH_FLOPS
+        of_flops = "flops" in column.key or column.key in _GROWS_WITH_FLOPS
+        is_bound = (of_flops and row.get("lower_bound")) or (
+            column.key in _GROWS_WITH_BYTES and row.get("bytes_lower_bound")
         )
         return f">={text}" if is_bound and row[column.key] is not None else text
 

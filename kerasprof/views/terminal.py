@@ -17,7 +17,6 @@ from kerasprof.views.units import printable
 _NARROWEST_TEXT = 12
 _ROOMY_TEXT = 26
 _GAP = "  "
-_PIECES = re.compile(r"[^/ ]*[/ ]+|[^/ ]+")
 
 
 class Line(NamedTuple):
@@ -34,21 +33,22 @@ def as_text(lines: Iterable[Line]) -> str:
 
 
 def sentence(text: str, width: int, style: str = "") -> list[Line]:
-    return [Line(line, style) for line in _wrap(printable(text), width, "  ", r"\S+ *| +")]
+    return [Line(line, style) for line in _wrap(printable(text), width, 2, (" ",))]
 
 
-def table_lines(table: Table, width: int, rule: str = "─") -> Iterator[Line]:
+def table_lines(table: Table, width: int, rule: str = "─", brief: bool = False) -> Iterator[Line]:
+    """`brief` doesn't name the columns that there was no room for."""
     yield from sentence(table.title, width, "bold")
     for line in table.lines:
         yield from sentence(line, width)
     if table.rows:
         yield from [Line()] * bool(table.lines)
-        yield from _grid(table, width, rule)
+        yield from _grid(table, width, rule, brief)
     for note in table.notes:
         yield from sentence(note, width, "dim")
 
 
-def _grid(table: Table, width: int, rule: str) -> Iterator[Line]:
+def _grid(table: Table, width: int, rule: str, brief: bool) -> Iterator[Line]:
     cells = list(table.cells())
     columns = table.columns
     widths = {
@@ -64,7 +64,7 @@ def _grid(table: Table, width: int, rule: str) -> Iterator[Line]:
     for key in table.spare:
         if excess(_ROOMY_TEXT) > 0:
             del widths[[column.key for column in columns].index(key)]
-            left_out.append(key.removesuffix("_ms"))
+            left_out.append(key.removesuffix("_ms").removesuffix("_bytes"))
     # Figures are never cut. Text gives way, the widest column first.
     text_width = min(max(widths.values()), width)
     while text_width > _NARROWEST_TEXT and excess(text_width) > 0:
@@ -84,24 +84,30 @@ def _grid(table: Table, width: int, rule: str) -> Iterator[Line]:
     for text in joined([[""] * (height - len(label)) + label for label in labels]):
         yield Line(text, "bold")
     yield Line(rule * (width + excess(text_width)), "dim")
+    hangs = [int(i == 0) for i in range(len(columns))]
     for row in cells:
-        yield from map(Line, joined([_wrap(row[i], n, " ") for i, n in widths.items()]))
-    if left_out:
+        yield from map(Line, joined([_wrap(row[i], n, hangs[i]) for i, n in widths.items()]))
+    if left_out and not brief:
         yield from sentence(f"No room for the columns: {', '.join(left_out)}", width, "dim")
 
 
 def _wrap(
-    text: str, width: int, hang: str = "", pieces: str | re.Pattern[str] = _PIECES
+    text: str, width: int, hang: int = 0, breaks: tuple[str, ...] = (" /", "_,")
 ) -> list[str]:
-    """Breaks after a slash or a space where it can."""
+    """Breaks after one of the first `breaks` where it can, and else after one of the next."""
     if cell_len(text) <= width:
         return [text]
-    lines = [""]
-    for piece in re.findall(pieces, text):
-        for part in chop_cells(piece, max(width - len(hang), 2)):
+    words = text.lstrip(" ")
+    indent = min(len(text) - len(words), width // 2)
+    room = max(width - indent - hang, 2)
+    pieces = [words]
+    for marks in breaks:
+        split = re.compile(f"[^{marks}]*[{marks}]+|[^{marks}]+").findall
+        pieces = [p for q in pieces for p in (split(q) if cell_len(q.rstrip()) > room else [q])]
+    lines = [" " * indent]
+    for piece in pieces:
+        for part in chop_cells(piece, room) if cell_len(piece.rstrip()) > room else [piece]:
             if lines[-1].strip() and cell_len(lines[-1] + part.rstrip()) > width:
-                lines.append(hang)
-            elif cell_len(lines[-1] + part.rstrip()) > width:
-                lines[-1] = " " * (width - cell_len(part.rstrip()))
+                lines.append(" " * (indent + hang))
             lines[-1] += part
     return [line.rstrip() for line in lines]

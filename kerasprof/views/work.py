@@ -100,7 +100,7 @@ def workload_of(profile: Profile, query: Query) -> Workload:
         BOUNDS: has_counts and profile.peaks is not None,
         ALLOCATIONS: step is None and any(op.requested_bytes is not None for op in profile.ops),
         WEIGHTS: profile.params is not None,
-        ("uncounted",): True,
+        ("uncounted", "unsized"): True,
     }
     nothing = {key: 0 if is_known else None for keys, is_known in known.items() for key in keys}
     step_ms = step.wall_ms if step else profile.step_ms
@@ -149,7 +149,7 @@ def _counted(profile: Profile) -> list[Work]:
 
 
 def _counts(op: CountedOp, profile: Profile, devices: int, is_fused: bool) -> Figures:
-    moved = 0 if is_fused else op.moved_bytes
+    moved = 0 if is_fused else op.moved_bytes or 0
     figures: Figures = {
         "flops": op.flops or 0,
         "elementwise_flops": op.elementwise_flops,
@@ -157,6 +157,7 @@ def _counts(op: CountedOp, profile: Profile, devices: int, is_fused: bool) -> Fi
         "moved_bytes": moved,
         "output_bytes": op.output_bytes if op.outputs else 0,
         "uncounted": op.flops is None,
+        "unsized": op.moved_bytes is None and not is_fused,
     }
     if op.part in ("forward", "backward"):
         figures[f"{op.part}_flops"] = op.flops or 0
@@ -170,7 +171,7 @@ def _counts(op: CountedOp, profile: Profile, devices: int, is_fused: bool) -> Fi
     return {key: amount for key, amount in figures.items() if amount != 0}
 
 
-def _ms_at(amount: float | None, per_second: float | None, devices: int) -> float | None:
+def _ms_at(amount: float, per_second: float | None, devices: int) -> float | None:
     if not amount:
         return amount
     return 1e3 * amount / per_second / devices if per_second else None

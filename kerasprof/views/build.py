@@ -8,7 +8,7 @@ from kerasprof.views.folding import fold
 from kerasprof.views.hiding import leave_out_hidden, roots, visible_rows
 from kerasprof.views.query import Query
 from kerasprof.views.ratios import add_ratios
-from kerasprof.views.reasons import reasons
+from kerasprof.views.reasons import reasons, stated
 from kerasprof.views.table import Table
 from kerasprof.views.units import share
 from kerasprof.views.view import Draft, Row
@@ -60,6 +60,9 @@ def build_view(profile: Profile, query: Query) -> Table:
     table.notes += reasons(
         profile, query, unknown, any(row.get("lower_bound") for row in table.rows)
     )
+    if not (rows or table.lines or table.notes):
+        none = f"There are no {draft.rows_are} to show."
+        table.notes = [none, *stated(profile, "time", "flops")]
     table.notes = list(dict.fromkeys(table.notes))
     return table
 

@@ -85,8 +85,6 @@ def _is_asked(key: str, query: Query) -> bool:
 def _keys(draft: Draft, query: Query) -> list[str]:
     """What a table is sorted or cut by is shown too, unless the query chose the columns."""
     asked = [*filter(None, [query.order_by]), *(key for key, _ in query.min)]
-    if "flops" in asked and "forward_flops" in draft.shown and "backward_flops" not in draft.shown:
-        asked.remove("flops")
     return list(dict.fromkeys([draft.shown[0], *(query.columns or [*draft.shown, *asked])]))
 
 

@@ -18,7 +18,7 @@ COLUMNS = [
     *columns.FLOPS,
     Column("all_flops", "All FLOPs", "count", "Products, extra and elementwise together"),
     Column("moved_bytes", "Moved", "bytes", "What its ops read and write"),
-    Column("intensity", "FLOPs /byte", "number", "All its FLOPs over the bytes that it moves"),
+    Column("intensity", "FLOPs per byte", "number", "All its FLOPs over the bytes that it moves"),
     Column("compute_ms", "Compute ms", "ms", "All its FLOPs at the peak FLOP/s"),
     Column("memory_ms", "Memory ms", "ms", "Its bytes at the peak bandwidth"),
     Column("lower_ms", "Lower ms", "ms", "The greater of those two, op by op"),

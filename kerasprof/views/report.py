@@ -34,7 +34,7 @@ def report_of(profile: Profile, views: Sequence[Query] | None = None) -> Report:
     if views is None:
         views = DEFAULT_VIEWS
         if profile.step_ms is None:
-            views = [replace(query, order_by="flops") for query in views]
+            views = [replace(views[0], order_by="forward_flops"), views[1]]
     asked = {query.view for query in views}
     queries = list(views)
     if profile.worker_profiles and "workers" not in asked:

@@ -6,7 +6,7 @@ from kerasprof.config.windows import describe_steps
 from kerasprof.profile import Profile
 from kerasprof.resources import Advice
 from kerasprof.views.ratios import share_of
-from kerasprof.views.reasons import unknown_line
+from kerasprof.views.reasons import stated, unknown_line
 from kerasprof.views.table import Column, Table
 from kerasprof.views.units import count, duration, exact, number, share
 
@@ -138,5 +138,11 @@ def remarks(profile: Profile) -> list[str]:
             f"{abs(change):.0%} {'slower' if change >= 0 else 'faster'}."
         )
     lines += profile.notes
-    expected = "time" if profile.phase == "static" else None
-    return lines + [unknown_line(k, why) for k, why in profile.unknown.items() if k != expected]
+    # The views of memory and of cost give their own reasons.
+    for what, why in profile.unknown.items():
+        is_expected = what == "time" and profile.phase == "static"
+        if not is_expected and "memory" not in what and "peaks" not in what:
+            lines.append(unknown_line(what, why))
+    if profile.flops is None and not stated(profile, "flops"):
+        lines.append(unknown_line("FLOPs", "the trace doesn't record the shapes of its ops"))
+    return lines

@@ -104,7 +104,9 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
         return
     rows.add_times(times, eager=profile.mode == "eager")
     if times.shared_updates:
-        profile.unknown["optimizer time by layer"] = "one kernel updates many layers' weights"
+        profile.unknown["optimizer time by layer"] = (
+            "the optimizer's kernels each serve many layers"
+        )
 
 
 def forget_op_times(profile: Profile) -> None:

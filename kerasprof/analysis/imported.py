@@ -2,6 +2,8 @@
 
 import itertools
 import re
+from bisect import bisect_right
+from collections import Counter
 from dataclasses import replace
 
 from kerasprof.analysis.build import build_profile
@@ -13,7 +15,7 @@ from kerasprof.profile import Profile
 from kerasprof.resources import Peaks
 from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of
-from kerasprof.traces.records import HOST, StepSpan, Trace
+from kerasprof.traces.records import HOST, Event, StepSpan, Trace
 
 _MOST_DEPTH = 32
 # Scopes that frameworks open themselves.
@@ -44,7 +46,7 @@ class ScopeTree:
 
     def __call__(self, scope: str) -> Owner | None:
         if owner := owner_of(scope):
-            self.has_marks = True
+            self.has_marks |= bool(owner.layers)
             names = layer_names(scope)
             if owner.part in ("forward", "backward"):
                 for parent, number in zip((None, *owner.layers), owner.layers, strict=False):
@@ -56,6 +58,7 @@ class ScopeTree:
             if jax_names.is_jax_name(scope)
             else tf_names.source_name(scope)
         )
+        plain = re.sub(r"/_\d+$", "", plain)  # The runtime numbers the ops that it adds.
         names_in = [name for name in scope_names(plain) if not _NO_LAYER.match(name)][:_MOST_DEPTH]
         if names_in and _OPTIMIZER.match(names_in[0]):
             return Owner("optimizer")
@@ -84,9 +87,18 @@ class ScopeTree:
             below.setdefault(info.parent, []).append(info)
         top = [info for info in below.get(None, ()) if info.number in used]
         root = LayerInfo(0, "", "", "", None, None)
-        # A lone scope around everything, with others inside it, is the model itself.
-        if len(top) == 1 and below.get(top[0].number):
-            root, top = top[0], below[top[0].number]
+        # The scope around nearly all the work, with others inside it, is the model itself.
+        work: Counter[int] = Counter()
+        for event in trace.events:
+            if event.op.owner and event.op.owner.layers:
+                work[event.op.owner.layers[0]] += round(event.end - event.start)
+        for info in top:
+            if below.get(info.number) and work[info.number] > 0.9 * work.total():
+                root, top = (
+                    info,
+                    [*below[info.number], *(other for other in top if other is not info)],
+                )
+                break
         tree, paths = ModelTree(root), set()
         pending = [replace(info, parent=None, path=info.name) for info in reversed(top)]
         while pending:
@@ -103,7 +115,8 @@ class ScopeTree:
 def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Profile:
     if not trace.events:
         raise KerasProfError("The trace has no op in it. Record it again, around a few steps.")
-    has_steps = _choose_steps(trace)
+    whole = list(trace.events)
+    steps_from = _choose_steps(trace)
     executions = [
         Execution(number) for number in dict.fromkeys(step.number for step in trace.steps)
     ]
@@ -112,7 +125,9 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
     )
     profile = build_profile(Recording("imported", scopes.tree(trace), [segment]))
     profile.backend = backend
-    profile.device = ", ".join(name for name in profile.devices if name != HOST) or HOST
+    profile.device = (
+        ", ".join(n for n, d in profile.devices.items() if n != HOST and d.kernel_ms) or HOST
+    )
     profile.unknown.pop("FLOPs", None)
     profile.unknown["FLOPs, parameters and calls"] = "a framework's trace has no model in it"
     if profile.breakdown["optimizer"] and not scopes.has_marks:
@@ -123,27 +138,70 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
         profile.notes.append(
             "Layers are the trace's scopes; one that was called twice may show as two."
         )
-    if not has_steps:
+    if steps_from == "nowhere":
         profile.notes.append("The trace marks no steps, so all of it counts as one.")
-    for name, info in trace.devices.items():
-        if info.peak_flops or info.peak_bytes_per_second:
+    if steps_from == "devices":
+        profile.notes.append(
+            "The trace has steps for each device and none for the host, so the devices' steps are "
+            "laid over each other, and the host's ops are left out."
+        )
+        _total_by_device(profile, trace, whole)
+    for name, info in sorted(trace.devices.items(), reverse=True):
+        if (info.peak_flops or info.peak_bytes_per_second) and profile.devices[name].kernel_ms:
             device = info.description or name
             profile.peaks = Peaks(device, info.peak_flops, info.peak_bytes_per_second, "trace")
     return profile
 
 
-def _choose_steps(trace: Trace) -> bool:
-    """The host's steps, else those that a viewer derived for the devices, else the whole trace."""
+def _choose_steps(trace: Trace) -> str:
+    """Returns where they come from: the `host`, the `devices`, or `nowhere`."""
     launches = sorted(event.launch for event in trace.events)
     # A profiler that stops right after a step leaves an empty one behind it.
     trace.steps = [s for s in trace.steps if s.end > launches[0] and s.start <= launches[-1]]
-    if not trace.steps:
-        for number in sorted({step.number for step in trace.device_steps}):
-            spans = [step for step in trace.device_steps if step.number == number]
-            trace.steps.append(
-                StepSpan(number, min(s.start for s in spans), max(s.end for s in spans))
-            )
     if trace.steps:
-        return True
+        return "host"
+    if any(trace.device_steps.values()):
+        _overlay_device_steps(trace)
+        return "devices"
     trace.steps = [StepSpan(1, launches[0], max(event.end for event in trace.events))]
-    return False
+    return "nowhere"
+
+
+def _overlay_device_steps(trace: Trace) -> None:
+    """Replicas needn't have run a step at the same time, or be on one clock."""
+    lengths: dict[int, float] = {}
+    for step in itertools.chain(*trace.device_steps.values()):
+        lengths[step.number] = max(step.end - step.start, lengths.get(step.number, 0))
+    slots, elapsed = {}, 0.0
+    for number, length in sorted(lengths.items()):
+        slots[number] = StepSpan(number, elapsed, elapsed + length)
+        elapsed += length
+    ordered = {name: sorted(steps, key=_start) for name, steps in trace.device_steps.items()}
+    moved = []
+    for event in trace.events:
+        steps = ordered.get(event.op.device, [])
+        if (i := bisect_right(steps, event.start, key=_start)) and event.start < steps[i - 1].end:
+            shift = slots[steps[i - 1].number].start - steps[i - 1].start
+            start = event.start + shift
+            moved.append(event._replace(start=start, end=event.end + shift, launch=start))
+    trace.events, trace.steps = moved, list(slots.values())
+    trace.spans, trace.stages, trace.allocations = [], [], []
+
+
+def _start(step: StepSpan) -> float:
+    return step.start
+
+
+def _total_by_device(profile: Profile, trace: Trace, events: list[Event]) -> None:
+    """Each device by its own steps, with the copies that fed them before their first kernel."""
+    copies: Counter[str] = Counter()
+    for event in events:
+        if event.op.kind == "copy":
+            copies[event.op.device] += round(event.end - event.start)
+    scale = 1e-6 / len(profile.steps)
+    profile.devices.pop(HOST, None)
+    for name, device in profile.devices.items():
+        own_ms = sum(step.end - step.start for step in trace.device_steps.get(name, ())) * scale
+        shorter_by = (profile.step_ms or 0) - own_ms if own_ms else 0
+        idle_ms = max((device.idle_ms or 0) - shorter_by, 0)
+        profile.devices[name] = replace(device, copy_ms=copies[name] * scale, idle_ms=idle_ms)

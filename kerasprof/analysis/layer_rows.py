@@ -107,7 +107,7 @@ class LayerRows:
                 chains.append(self._placement.place(call.owner)[1])
                 runs = None if call.runs is None else call.runs * times / batches
                 sizes = [tensor.bytes for tensor in call.outputs]
-                self.add([row], "calls", runs)
+                self.add([row], "calls", runs and runs / program.replicas)
                 known = runs is not None and None not in sizes
                 self.add([row], "output_bytes", sum(sizes) * runs if known else None)  # type: ignore[arg-type, operator]
                 layer.source = layer.source or call.source

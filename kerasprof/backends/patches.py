@@ -2,9 +2,22 @@
 
 import functools
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 _ABSENT = object()
+
+
+@dataclass(slots=True)
+class _Patch:
+    replaced: Any
+    active: bool = True
+
+
+def _patch_of(function: Any) -> _Patch | None:
+    # `functools.wraps` copies attributes, so another's wrapper around ours has this one too.
+    owner, patch = getattr(function, "_kerasprof_patch", (None, None))
+    return patch if owner == id(function) else None
 
 
 class Patches:
@@ -19,21 +32,21 @@ class Patches:
         if original is None:
             self.missing.append(f"{getattr(holder, '__name__', type(holder).__name__)}.{name}")
             return
-        own = vars(holder).get(name, _ABSENT)
-        active = True
+        patch = _Patch(vars(holder).get(name, _ABSENT))
 
         def patched(*args: Any, **kwargs: Any) -> Any:
             # Whoever patched on top of this, or kept a reference, gets the original's behaviour.
-            return hook(original, *args, **kwargs) if active else original(*args, **kwargs)
+            return hook(original, *args, **kwargs) if patch.active else original(*args, **kwargs)
 
         # With the original's module name, AutoGraph treats it as it treats the original.
         functools.update_wrapper(patched, original)
+        patched._kerasprof_patch = id(patched), patch  # type: ignore[attr-defined]
 
         def undo() -> None:
-            nonlocal active
-            active = False
-            if vars(holder).get(name) is patched:
-                _put(holder, name, own)
+            patch.active = False
+            # Patches that lie on each other may end in any order.
+            while (top := _patch_of(vars(holder).get(name))) and not top.active:
+                _put(holder, name, top.replaced)
 
         _put(holder, name, patched)
         self._undo.append(undo)

@@ -21,7 +21,11 @@ def check_overrides(arguments: Sequence[str], own_presets: Collection[str] = ())
         if group != "profiler":
             continue
         if not path and value.replace(",", "").replace("_", "").replace("-", "").isalnum():
-            presets = [*preset_files(), *own_presets, "null"]
+            presets = [*preset_files(), *own_presets]
+            if value == "null":
+                raise KerasProfError(
+                    "Hydra takes no null here. To leave the profiler out, write ~profiler."
+                )
             for name in value.split(","):
                 if name not in presets:
                     raise unknown_name("preset", name, presets)

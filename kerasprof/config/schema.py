@@ -40,6 +40,8 @@ def load_config(source: Any = None, **overrides: Any) -> Config:
     for key in (*settings, *overrides):
         if key not in KEYS:
             raise unknown_name("key", key, KEYS, "the profiler's config")
+    if settings["outputs"] is False:
+        settings["outputs"] = {}
     views = tuple(
         parse_query(raw, f"views[{i}]") for i, raw in enumerate(_as_list(settings["views"]))
     )

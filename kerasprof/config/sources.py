@@ -36,7 +36,7 @@ def read_source(source: Any, _parents: tuple[Path, ...] = ()) -> dict[str, Any]:
     if not isinstance(source, Mapping):
         raise KerasProfError(
             "A profiler config is a preset's name, a YAML file, a dict or a DictConfig, "
-            f"not a {type(source).__name__}. To give steps, write KerasProfiler(steps=(300, 301))."
+            f"not {type(source).__name__}. To give steps, write KerasProfiler(steps=(300, 301))."
         )
     settings = plain(source)
     inherited: dict[str, Any] = {}

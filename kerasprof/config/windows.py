@@ -131,6 +131,7 @@ def _positive(value: Any, key: str) -> int:
 
 def _stretch(value: Any, key: str) -> tuple[int, int]:
     ends: Sequence[Any]
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, range):
         if value.step != 1:
             raise KerasProfError(f"{key} is one stretch with no gaps. Put {value!r} under `at`.")

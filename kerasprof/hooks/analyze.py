@@ -52,7 +52,7 @@ def analyze(
         model = _load(Path(model).expanduser())
     if not isinstance(model, keras.Layer):
         raise KerasProfError(
-            f"analyze takes a Keras model, a layer or a path, not a {type(model).__name__}."
+            f"analyze takes a Keras model, a layer or a path, not {type(model).__name__}."
         )
     notes: list[str] = []
     specs = input_specs(model, inputs, input_shape, batch_size, notes)

@@ -62,7 +62,7 @@ class Call:
         self.is_wrapped = False
         self.ends_with_its_list = False
         """True where only a callback list tells of this call, and no wrapper is around it."""
-        self.on_end: list[Callable[[], None]] = []
+        self.on_end: list[Callable[[], object]] = []
         self.was_traced = False
         self.has_marks = True
         self.model_seconds = 0.0
@@ -228,7 +228,7 @@ class Call:
             return
         start = perf_counter()
         if tracing.tracer is not None:
-            self.was_traced = True
+            self.was_traced, phase.models = True, self.models
             goes_on = phase.schedule.target_of(first + batches, first + batches) is tracing.target
             if not goes_on:
                 engine.backend.wait()

@@ -41,7 +41,7 @@ def catch_next_list(callback: Any, begin: Begin) -> Patches:
 
     def catcher(kind: str) -> Callable[..., Any]:
         def on_begin(original: Callable[..., Any], callbacks: Any, logs: Any = None) -> Any:
-            members = [getattr(member, "timed_callback", member) for member in callbacks.callbacks]
+            members = map(_real, callbacks.callbacks)
             begin_call = begin_ref()
             if begin_call is None or not any(member is reference() for member in members):
                 return original(callbacks, logs)
@@ -69,12 +69,18 @@ class _TimedCallback:
 
     def __init__(self, callback: Any, call: Call) -> None:
         self.timed_callback = callback
-        name = type(getattr(callback, "timed_callback", callback)).__name__
+        name = type(_real(callback)).__name__
         for hook in _HOOKS:
             setattr(self, hook, _timed(callback, hook, name, call))
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.timed_callback, name)
+
+
+def _real(member: Any) -> Any:
+    while isinstance(member, _TimedCallback):
+        member = member.timed_callback
+    return member
 
 
 def _timed(callback: Any, hook: str, name: str, call: Call) -> Callable[..., Any]:
@@ -109,10 +115,12 @@ class _Follower:
 
     def begin(self, original: Callable[..., Any], callbacks: Any, logs: Any) -> None:
         call = self._top
-        # Should an exception slip past every hook, the list's end is the call's.
-        finalizer = weakref.finalize(callbacks, call.end, True)
-        finalizer.atexit = False
-        call.on_end += [finalizer.detach, self._patches.undo]  # type: ignore[list-item]
+        call.on_end.append(self._patches.undo)
+        if call.ends_with_its_list:
+            # Should an exception slip past every hook, the list's end is the call's.
+            finalizer = weakref.finalize(callbacks, call.end, True)
+            finalizer.atexit = False
+            call.on_end.append(finalizer.detach)
         with self._ending_on_error():
             self._install(callbacks)
             call.use_marks()

@@ -19,6 +19,9 @@ from kerasprof.hooks.schedule import Schedule
 from kerasprof.hooks.time_series import TimeSeries
 from kerasprof.hooks.tracing import Tracing
 
+_NEAR_A_WINDOW = 50
+_LONGEST_WAIT_SECONDS = 5
+
 
 class Phase:
     """What a profiler keeps about one phase from call to call."""
@@ -28,6 +31,10 @@ class Phase:
         self.schedule = Schedule(windows)
         self.clock = RunClock()
         self.lock = threading.Lock()
+        self.missed = 0
+        """Calls on other threads that went by unfollowed, and are yet to be counted as steps."""
+        self.models: list[Any] = []
+        """Those of its last traced call."""
         self.loader: dict[str, str] = {}
         self.inputs: dict[int, list[Any]] = {}
         """The shapes of traced steps' batches, for a model that can't be marked."""
@@ -53,6 +60,7 @@ class Engine:
         self.failed = False
         self.call: Call | None = None
         self._busy = threading.Lock()
+        self._too_slow: Call | None = None
         _engines.add(self)
 
     def phase(self, name: str, validating: bool = False) -> Phase:
@@ -65,24 +73,45 @@ class Engine:
             wanted = name
             if name == "custom":
                 wanted = "train" if phases & {"train", None} else str(windows[0].phase)
-            self.phases[name] = Phase(name, [w for w in windows if w.phase in (None, wanted)])
+            self.phases.setdefault(
+                name, Phase(name, [w for w in windows if w.phase in (None, wanted)])
+            )
         return self.phases[name]
 
     def begin(self, phase_name: str, models: list[Any], new_run: bool = False) -> Call | None:
         """`None` if the engine is off or follows another call, in which case this one just runs."""
         if self.failed:
             return None
-        if not self._busy.acquire(blocking=False):
-            other = self.call
-            if self.tracing.target and other and other.thread != threading.get_ident():
-                self.reporter.disturbed.add(self.tracing.target)
+        if not self._busy.acquire(blocking=False) and not self._wait_for_turn(phase_name):
             return None
         phase = self.phase(phase_name)
         if new_run:
             phase.clock = RunClock()
+        if phase.missed:
+            room = phase.schedule.next_step - phase.schedule.count - _NEAR_A_WINDOW
+            phase.schedule.count += int(max(0, min(phase.missed, room)))
+            phase.missed = 0
         phase.clock.start()
         self.call = Call(self, phase, models)
         return self.call
+
+    def _wait_for_turn(self, phase_name: str) -> bool:
+        """Near a window, short calls from several threads take turns, so that a trace has one call."""
+        other = self.call
+        if other is not None and other.is_on_this_thread:
+            return False
+        phase = self.phase(phase_name)
+        schedule = phase.schedule
+        near = schedule.waiting or schedule.next_step - schedule.count <= _NEAR_A_WINDOW
+        is_short = other is None or other.more_calls_expected or other.phase.name == "predict"
+        if near and is_short and not (other and other is self._too_slow):
+            if self._busy.acquire(timeout=_LONGEST_WAIT_SECONDS):
+                return True
+            self._too_slow = self.call
+        phase.missed += 1
+        if target := self.tracing.target:
+            self.reporter.disturbed.add(target)
+        return False
 
     def release(self, call: Call) -> None:
         if self.call is call:

@@ -12,6 +12,7 @@ from kerasprof.backends.protocol import Compilation
 from kerasprof.errors import KerasProfError, warn
 from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback import KerasProfiler
+from kerasprof.hooks.engine import Phase
 from kerasprof.hooks.layer_registry import layer_with_number, number_of
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.wrapper import ProfiledModel, run_with_callbacks
@@ -33,7 +34,7 @@ def record(model: Any = None, config: Any = None, **options: Any) -> "Recorder":
     if wrong or (model is not None and not models):
         raise KerasProfError(
             f"record takes a Keras model or layer, a list of them, or nothing, not "
-            f"{f'a {wrong[0]}' if wrong else 'an empty list'}. Options go by name: "
+            f"{wrong[0] if wrong else 'an empty list'}. Options go by name: "
             'record(model, steps=(2, 10)) or record(config="quick").'
         )
     return Recorder(models, config, **options)
@@ -47,6 +48,7 @@ class Recorder(KerasProfiler):
         self.models = models
         self._adopts = not models
         self._patches: Patches | None = None
+        self._phases: dict[int, dict[str, Phase]] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -81,7 +83,9 @@ class Recorder(KerasProfiler):
                     self._close_step(call)
                 call.end(failed=kind is not None)
             elif kind is None and ran and not self._engine.failed:
-                self._engine.reporter.process_ends(list(self._engine.phases.values()))
+                self._engine.reporter.process_ends(
+                    [phase for phases in self._phases.values() for phase in phases.values()]
+                )
         finally:
             marking.remove(self)
             self._patches.undo()
@@ -227,4 +231,8 @@ class Recorder(KerasProfiler):
         if not self._adopts and not any(model is m for m in self.models):
             return method(*args, **kwargs)
         self._ran_anything = True
+        engine = self._engine
+        if engine is not None and engine.call is None:
+            # Each model's steps count from 1.
+            engine.phases = self._phases.setdefault(number_of(model), {})
         return run_with_callbacks(self, model, method, phase, args, kwargs)

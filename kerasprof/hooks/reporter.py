@@ -2,7 +2,7 @@
 
 import statistics
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kerasprof.backends.protocol import Backend
 from kerasprof.config.schema import Config
@@ -45,7 +45,6 @@ class Reporter:
         self._latest: dict[Target, Profile] = {}
         self._open: list[_Reported] = []
         self._told: set[object] = set()
-        self._models: list[Any] = []
         self._has_length = False
 
     def _warn_once(self, about: object, message: str) -> None:
@@ -89,7 +88,6 @@ class Reporter:
         )
 
     def window_ended(self, call: "Call", target: Target) -> None:
-        self._models = call.models
         if target.only_if_alone:
             return
         if target in self.tracing.takes:
@@ -104,8 +102,6 @@ class Reporter:
         self._latest.pop(target, None)
 
     def call_ended(self, call: "Call", failed: bool) -> None:
-        if call.was_traced:
-            self._models = call.models
         self._report_lone_step(call.phase)
         is_inference = call.phase.name in ("predict", "evaluate")
         more = call.more_calls_expected or (is_inference and call.steps == 1)
@@ -118,6 +114,8 @@ class Reporter:
             phases.append(call.engine.phases["evaluate"])
         for phase in phases:
             self._leave_unfinished(phase, quietly=failed)
+        if call.ends_with_its_list and call.phase.name == "train" and not failed:
+            self._warn_of_other_phases(list(call.engine.phases))
         self._update(finished=not failed)
 
     def process_ends(self, phases: list["Phase"]) -> None:
@@ -169,7 +167,7 @@ class Reporter:
     def _report(self, phase: "Phase", target: Target, partial: bool) -> None:
         takes = self.tracing.takes[target]
         with self._publisher.progress(f"kerasprof: reading {describe_steps(target.numbers)}"):
-            profile = make_profile(phase, self._models, takes, target, self.backend, self.config)
+            profile = make_profile(phase, phase.models, takes, target, self.backend, self.config)
         profile.partial = partial
         if target in self.disturbed:
             profile.notes.append(
@@ -223,7 +221,7 @@ class Reporter:
         if not profile.steps or profile.cold or profile.step_ms is None:
             return
         later = reported.clock.step_times.after(profile.steps[-1].number)
-        if len(later) >= 5 and (typical := statistics.median(later)) > 2 * profile.step_ms + 2:
+        if len(later) >= 5 and (typical := statistics.median(later)) > 2 * profile.step_ms + 10:
             self._warn_once(
                 "later steps",
                 f"later steps took {typical:.3g} ms, against {profile.step_ms:.3g} ms for the traced "

@@ -20,7 +20,8 @@ class TimeSeries:
         self._total = 0.0
         self._buckets: Counter[int] = Counter()
         self._slowest: list[tuple[float, int]] = []
-        # Evenly spaced samples of the whole series: every other one goes when the list is full.
+        # The means of equal chunks of the whole series, which join in pairs when the list is full.
+        self._chunk_ms = 0.0
         self._samples: list[tuple[int, float]] = []
         self._stride = 1
         self._recent: deque[float] = deque(maxlen=_NEARBY)
@@ -34,10 +35,9 @@ class TimeSeries:
             heapq.heappush(self._slowest, (ms, number))
         elif ms > self._slowest[0][0]:
             heapq.heapreplace(self._slowest, (ms, number))
-        if self.count % self._stride == 0:
-            self._samples.append((number, ms))
-            if len(self._samples) >= 4 * _CHUNKS:
-                self._samples, self._stride = self._samples[::2], self._stride * 2
+        self._chunk_ms += ms
+        if (self.count + 1) % self._stride == 0:
+            self._add_chunk(number)
         self.count += 1
         self._recent.append(ms)
         if self._nearby:
@@ -45,13 +45,22 @@ class TimeSeries:
                 times.append(ms)
             self._nearby = [times for times in self._nearby if len(times) < 2 * _NEARBY]
 
+    def _add_chunk(self, number: int) -> None:
+        chunks = self._samples
+        chunks.append((number, self._chunk_ms / self._stride))
+        self._chunk_ms = 0.0
+        if len(chunks) == 4 * _CHUNKS:
+            pairs = zip(chunks[::2], chunks[1::2], strict=True)
+            self._samples = [(first[0], (first[1] + second[1]) / 2) for first, second in pairs]
+            self._stride *= 2
+
     def nearby(self) -> list[float]:
         """The last few times, in a list that the next few will join."""
         self._nearby = [*self._nearby[-_CHUNKS:], list(self._recent)]
         return self._nearby[-1]
 
     def after(self, number: int) -> list[float]:
-        """A sample of the times of later steps."""
+        """The times of later steps, or the means of chunks of them."""
         return [ms for at, ms in self._samples if at > number]
 
     def spread(self) -> Spread | None:
@@ -61,7 +70,7 @@ class TimeSeries:
         quarter = len(times) // 4
         drift = None
         if quarter >= 5:
-            drift = statistics.median(times[-quarter:]) / statistics.median(times[:quarter]) - 1
+            drift = _typical(times[-quarter:]) / _typical(times[:quarter]) - 1
         p50, p90, p99 = map(self._percentile, (0.5, 0.9, 0.99))
         slowest = [(number, ms) for ms, number in sorted(self._slowest, reverse=True)]
         return Spread(self.count, self._total / self.count, p50, p90, p99, slowest, drift)
@@ -71,3 +80,8 @@ class TimeSeries:
         ranks = list(itertools.accumulate(counts))
         bucket = buckets[bisect_left(ranks, share * ranks[-1])]
         return min(math.exp(bucket / _BUCKETS_PER_E), max(self._slowest)[0])
+
+
+def _typical(times: list[float]) -> float:
+    """A mean without the slowest tenth. A median would flip where quick and slow steps alternate."""
+    return statistics.fmean(sorted(times)[: len(times) - math.ceil(len(times) / 10)])

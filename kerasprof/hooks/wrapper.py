@@ -20,7 +20,7 @@ def wrap(model: Any, config: Any = None, **options: Any) -> "ProfiledModel":
     if isinstance(model, ProfiledModel):
         model = model.__wrapped__
     if not isinstance(model, keras.Layer):
-        raise KerasProfError(f"wrap takes a Keras model or layer, not a {type(model).__name__}.")
+        raise KerasProfError(f"wrap takes a Keras model or layer, not {type(model).__name__}.")
     return ProfiledModel(model, KerasProfiler(config, **options))
 
 

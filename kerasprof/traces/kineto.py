@@ -33,6 +33,7 @@ UPDATES = f"{SPAN_PREFIX}updates "
 """Starts an annotation that lists the marks of the weights which the ops inside update, in order."""
 
 _BACKWARD = "autograd::engine::evaluate_function: "
+_OWN_OPTIMIZER = "torch.optim.kpoptimizer"
 _STEP = re.compile(r"ProfilerStep#(\d{1,18})$")
 _COLLECTIVE = re.compile(
     r"(c10d::|_c10d_functional::|gloo:|nccl:|record_param_comms|(void )?[nr]ccl)"
@@ -123,18 +124,22 @@ class _Reader:
             elif _is_work(event):
                 self._add_op(event, scope, thread, updated)
                 continue
+            elif name.startswith(("Optimizer.step#", "Optimizer.zero_grad#")):
+                inner = join(scope, _OWN_OPTIMIZER)
+            elif _COMPILED_GRAPH.match(name):
+                self._add_compiled_graph(event, scope, thread)
             elif ".kp" in name or not event.is_op:
                 inner = join(scope, name.removeprefix("nn.Module: ").replace("/", "_"))
                 self._annotations[thread].append((event.start, event.end, name))
-            elif _COMPILED_GRAPH.match(name) and not _has_compiled_graph(event.children):
-                # Fused kernels on a CPU leave no event: they are what its other ops leave of it.
-                self.trace.compiled = True
-                op = self._op(join(scope, "compiled graph"), "CompiledGraph", "container")
-                self.trace.events.append(
-                    Event(op, event.start, event.end, _track(thread), event.start)
-                )
             self._note_sequence(event, scope)
             self._visit(event.children, inner, thread, weights)
+
+    def _add_compiled_graph(self, event: HostEvent, scope: str, thread: Any) -> None:
+        """Fused kernels on a CPU leave no event: they are what the graph's other ops leave of it."""
+        self.trace.compiled = True
+        if not _has_compiled_graph(event.children):
+            op = self._op(join(scope, "compiled graph"), "CompiledGraph", "container")
+            self.trace.events.append(Event(op, event.start, event.end, _track(thread), event.start))
 
     def _note_sequence(self, event: HostEvent, scope: str) -> None:
         # Ops that record no gradient show the next number too. The one that takes it comes last.
@@ -173,6 +178,8 @@ class _Reader:
         self._forward_scopes.update(dict.fromkeys(sequences, scope))
         kind = "collective" if _COLLECTIVE.match(name) else "compute"
         pieces = [(event, scope)]
+        if scope.endswith(_OWN_OPTIMIZER):
+            changes["shared_update"] = True  # Nothing tells which weight an op of it is for.
         if updated and name.startswith("aten::_foreach_"):
             names = Counter(child.name for child in event.children)
             each = [child for child in event.children if names[child.name] == len(updated)]

@@ -100,7 +100,7 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     steps: list[StepSpan] = field(default_factory=list)
-    device_steps: list[StepSpan] = field(default_factory=list)
+    device_steps: dict[str, list[StepSpan]] = field(default_factory=dict)
     """Steps as a viewer derived them for a device, for traces with none on the host."""
     allocations: list[Allocation] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)

@@ -39,7 +39,9 @@ def read_device(plane: Plane, trace: Trace, table: OpTable, host: HostReader) ->
             if not is_ops:
                 number = text(metadata.name).rsplit(" ", 1)[-1]
                 if number.isdecimal() and len(number) < 19:
-                    trace.device_steps.append(StepSpan(int(number), start, end))
+                    trace.device_steps.setdefault(device, []).append(
+                        StepSpan(int(number), start, end)
+                    )
                 continue
             stats = plane.stats(metadata) | plane.stats(event)
             launch, outer = host.launch(stats.get("correlation_id")) or (start, "")

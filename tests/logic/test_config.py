@@ -111,7 +111,7 @@ def test_a_file_as_people_save_it(data):
 
 @pytest.mark.parametrize(
     ("text", "words"),
-    [("steps: [1", "not valid YAML"), ("- 1", "not a ListConfig"), ("defaults: [a]", "itself")],
+    [("steps: [1", "not valid YAML"), ("- 1", "not ListConfig"), ("defaults: [a]", "itself")],
 )
 def test_a_broken_file(text, words):
     Path("a.yaml").write_text(text)
@@ -128,7 +128,7 @@ def test_a_broken_file(text, words):
     ],
 )
 def test_a_misspelled_override(argument, words):
-    check_overrides(["model=x", "profiler=null", "profiler.steps=3-4", "profiler=mine"], ["mine"])
+    check_overrides(["model=x", "~profiler", "profiler.steps=3-4", "profiler=mine"], ["mine"])
     with pytest.raises(KerasProfError, match=words):
         check_overrides([argument])
 

@@ -63,5 +63,5 @@ def test_the_rest_is_the_model_s():
     profiled.trainable = False
     assert (profiled.name, model.trainable) == ("mlp", False)
     assert type(pickle.loads(pickle.dumps(profiled))) is keras.Sequential
-    with pytest.raises(kerasprof.KerasProfError, match="Keras model or layer, not a str"):
+    with pytest.raises(kerasprof.KerasProfError, match="Keras model or layer, not str"):
         kerasprof.wrap("model.keras")

@@ -76,16 +76,22 @@ class GraphWalker:
         for tensor in graph.inputs:
             if values[tensor.name].shape is None:
                 values[tensor.name] = replace(values[tensor.name], shape=static_shape(tensor))
+        calls = graph_calls.get(graph, ())
+        from_text = {
+            call.outputs[0]: call.inputs[0] for call in calls if call.inputs and call.outputs
+        }
         for op in graph.get_operations():
             outputs = op.outputs
             if outputs and outputs[0].name in values:
                 continue
             operands = [values.get(t.name) or self._fresh(t, static_shape(t)) for t in op.inputs]
             results = self._op(op, operands, where)
+            if outputs and outputs[0].name in from_text:
+                _keep_rows(results[0], values.get(from_text[outputs[0].name]))
             values.update(
                 (tensor.name, value) for tensor, value in zip(outputs, results, strict=False)
             )
-        for call in graph_calls.get(graph, ()):
+        for call in calls:
             owner = self._resolve(join(where.scope, call.scope))
             if owner and owner.layers:
                 tensors = (
@@ -272,6 +278,12 @@ def _callee(op: Any, function: Any) -> Any:
     while function.name not in graph._functions and getattr(graph, "outer_graph", None) is not None:
         graph = graph.outer_graph
     return graph._functions[function.name].graph
+
+
+def _keep_rows(output: Value, text: Value | None) -> None:
+    """A text layer gives one row for each string, which its ragged ops hide from shape inference."""
+    if text and text.dtype == "string" and text.shape and output.shape and output.shape[0] is None:
+        output.shape = (text.shape[0], *output.shape[1:])
 
 
 def _origin(tensor: Any) -> Any:

@@ -77,7 +77,7 @@ class TorchBackend(Backend):
             if not self.wants_marks():
                 return original(optimizer, grads, variables, *rest)
             marks = (f".kp{observer.owner_number(variable)}" for variable in variables)
-            with scopes.annotation(UPDATES + " ".join(marks)):
+            with scopes.Annotation(UPDATES + " ".join(marks)):
                 return original(optimizer, grads, variables, *rest)
 
         base = next(c for c in reversed(keras.Optimizer.__mro__) if "apply" in vars(c))

@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -13,7 +13,7 @@ from kerasprof.traces.marks import mark, owner_of
 from kerasprof.traces.program import LayerCall, Tensor
 
 # Several times quicker than the public one, which goes through the dispatcher.
-annotation: Callable[[str], Scope] = getattr(
+_record: Callable[[str], Scope] = getattr(
     torch._C._profiler, "_RecordFunctionFast", torch.profiler.record_function
 )
 
@@ -31,6 +31,28 @@ class _State(threading.local):
 state = _State()
 
 
+class Annotation:
+    """One that is still open when its profiler stops would write to freed memory as it closes."""
+
+    _open: ClassVar[dict["Annotation", Scope]] = {}
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __enter__(self) -> None:
+        record = self._open[self] = _record(self._text)
+        record.__enter__()
+
+    def __exit__(self, *error: object) -> None:
+        if (record := self._open.pop(self, None)) is not None:
+            record.__exit__(None, None, None)
+
+    @classmethod
+    def close_all(cls) -> None:
+        for annotation in reversed(list(cls._open)):
+            annotation.__exit__()
+
+
 def tensor_of(value: Any, number: int = 0) -> Tensor:
     return Tensor(tuple(value.shape), str(value.dtype).removeprefix("torch."), number)
 
@@ -39,7 +61,7 @@ class MarkScope:
     def __init__(self, name: str, tag: int | str) -> None:
         # The profiler writes names into its JSON unescaped, and drops one that isn't ASCII.
         self._text = mark(_UNWRITABLE.sub("_", name), tag, in_graph=False)
-        self._annotation = annotation(self._text)
+        self._annotation = Annotation(self._text)
 
     def __enter__(self) -> None:
         self._outer = state.scope

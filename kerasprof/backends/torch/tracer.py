@@ -53,13 +53,14 @@ class TorchTracer(Tracer):
     def span(self, kind: str) -> Iterator[None]:
         calls, scopes.state.calls = scopes.state.calls, None
         try:
-            with scopes.annotation(SPAN_PREFIX + kind):
+            with scopes.Annotation(SPAN_PREFIX + kind):
                 yield
         finally:
-            scopes.state.calls = calls
+            scopes.state.calls = None if self._profiler is None else calls
 
     def stop(self, keep: bool = True) -> RawTrace | None:
         scopes.state.calls = None
+        scopes.Annotation.close_all()
         profiler, self._profiler = self._profiler, None
         with _quietly():
             profiler.stop()

@@ -1,0 +1,85 @@
+"""On a real GPU: KERAS_BACKEND=jax pytest tests/gpu"""
+
+import keras
+import pytest
+from helpers import BACKEND, SlowBackward, assert_adds_up, compile_for, costliest, profile_fit
+from keras import layers
+
+import kerasprof
+
+
+def has_gpu():
+    if BACKEND == "torch":
+        return __import__("torch").cuda.is_available()
+    return (
+        any("gpu" in name.lower() for name in keras.distribution.list_devices())
+        if BACKEND == "jax"
+        else bool(__import__("tensorflow").config.list_physical_devices("GPU"))
+    )
+
+
+pytestmark = pytest.mark.skipif(not has_gpu(), reason="needs a GPU")
+
+
+def on(shape, *stack):
+    return compile_for(keras.Sequential([keras.Input(shape), *stack]))
+
+
+def test_kernels_land_on_their_layer():
+    model = on(
+        (64,), layers.Dense(8192, name="widen"), layers.Dense(8192, name="heavy"), layers.Dense(8)
+    )
+    profile = profile_fit(model, batch_size=4096, steps=(4, 6), peaks=True)
+    heavy, gpu = profile.layer("heavy"), profile.devices["GPU:0"]
+    assert costliest(profile, "accelerator_ms") is heavy
+    assert (heavy.forward_flops, heavy.backward_flops) == (2 * 4096 * 8192**2, 4 * 4096 * 8192**2)
+    assert gpu.kernel_ms >= heavy.accelerator_ms > 0 < gpu.idle_ms < profile.step_ms
+    assert heavy.forward_ms > 0 < heavy.backward_ms
+    assert gpu.copy_ms > 0
+    assert 0 < profile.mfu < 1.2
+    assert profile.coverage > 0.95
+    assert_adds_up(profile)
+
+
+def test_a_backward_cost():
+    model = on((64,), layers.Dense(64), SlowBackward(name="slow"), layers.Dense(8))
+    profile = profile_fit(model, batch_size=1024, steps=(4, 6))
+    assert costliest(profile, "backward_ms").name == "slow"
+
+
+def test_resnet50():
+    model = compile_for(
+        keras.applications.ResNet50(weights=None, input_shape=(32, 32, 3), classes=10)
+    )
+    profile = profile_fit(model, batch_size=32, steps=(4, 6))
+    assert (profile.forward_flops, profile.backward_flops) == (32 * 157_425_664, 32 * 310_034_432)
+    assert (profile.uncounted_ops, profile.coverage > 0.98) == ([], True)
+    assert all(row.forward_ms and row.backward_ms for row in profile.layers if row.type == "Conv2D")
+
+
+class SelfAttention(layers.MultiHeadAttention):
+    def build(self, shape):
+        super().build(shape, shape)
+
+    def call(self, x):
+        return super().call(x, x)
+
+    def compute_output_spec(self, x):
+        return keras.KerasTensor(x.shape, self.compute_dtype)
+
+
+@pytest.mark.parametrize(
+    ("shape", "layer", "batch_size", "flops"),
+    [
+        ((5, 10), lambda: layers.LSTM(20), 3, 72_000),
+        ((5, 10), lambda: layers.GRU(20), 3, 54_000),
+        ((5, 10), lambda: layers.Bidirectional(layers.LSTM(20)), 3, 144_000),
+        ((64, 768), lambda: SelfAttention(12, 64, dtype="mixed_bfloat16"), 1, 314_572_800),
+    ],
+    ids=["lstm", "gru", "bidirectional", "attention"],
+)
+def test_fused_kernels_count_as_their_definition(shape, layer, batch_size, flops):
+    model = on(shape, layer())
+    profile = profile_fit(model, batch_size, steps=(3, 4))
+    assert (profile.forward_flops, profile.uncounted_ops) == (flops, [])
+    assert kerasprof.analyze(model, batch_size, peaks=False).forward_flops == flops

@@ -1,0 +1,82 @@
+import jax
+import keras
+import numpy as np
+import pytest
+from helpers import QUIET, SlowForward, assert_adds_up, compile_for, mlp, numbers, profile_fit
+
+import kerasprof
+
+X, Y = np.ones((8, 32), "f"), np.zeros((8, 8), "f")
+
+
+def stateless(model):
+    optimizer, loss = keras.optimizers.Adam(), keras.losses.MeanSquaredError()
+    optimizer.build(model.trainable_variables)
+
+    def loss_of(weights, x, y):
+        return loss(y, model.stateless_call(weights, [], x)[0])
+
+    def step(state, x, y):
+        return optimizer.stateless_apply(state[1], jax.grad(loss_of)(state[0], x, y), state[0])
+
+    return step, (
+        [v.value for v in model.trainable_variables],
+        [v.value for v in optimizer.variables],
+    )
+
+
+@pytest.mark.parametrize("jitted", [True, False])
+def test_a_stateless_loop_that_ran_before(jitted):
+    model = mlp()
+    step, state = stateless(model)
+    step = jax.jit(step) if jitted else step
+    state = step(state, X, Y)
+    with kerasprof.record(model, steps=(3, 5), **QUIET) as profiler:
+        for x, y in profiler.iterate([(X, Y)] * 6):
+            state = step(state, x, y)
+    profile = profiler.profile
+    assert (numbers(profile), profile.mode) == ([3, 4, 5], "xla" if jitted else "eager")
+    assert (profile.forward_flops, profile.backward_flops) == (10240, 12288)
+    assert all(row.forward_ms and row.backward_ms and row.optimizer_ms for row in profile.layers)
+    assert_adds_up(profile)
+
+
+def test_a_jitted_loop_with_no_marker_is_told_to_add_one():
+    model = mlp()
+    step, state = stateless(model)
+    step = jax.jit(step)
+    with (
+        pytest.warns(kerasprof.KerasProfWarning, match="iterate"),
+        kerasprof.record(model, **QUIET),
+    ):
+        for _ in range(3):
+            state = step(state, X, Y)
+
+
+def test_queued_work_stays_in_its_own_step():
+    model = keras.Sequential([keras.Input((32,)), SlowForward(name="slow")])
+    step = jax.jit(lambda x: model.stateless_call([], [], x)[0])
+    batches = [np.ones((rows, 32), "f") for rows in (256, 1, 256, 1, 256, 1)]
+    with kerasprof.record(model, steps=(3, 6), **QUIET) as profiler:
+        results = [step(x) for x in profiler.iterate(batches)]
+    forward = [step.breakdown["forward"] for step in profiler.profile.steps]
+    assert [step.batch_size for step in profiler.profile.steps] == [len(r) for r in results[2:]]
+    assert min(forward[0], forward[2]) > 5 * max(forward[1], forward[3])
+
+
+def test_an_eager_fit():
+    profile = profile_fit(compile_for(mlp(), "eager"))
+    assert (profile.mode, profile.forward_flops, profile.backward_flops) == ("eager", 10240, 12288)
+
+
+def test_nothing_waits_for_the_device_outside_a_window(monkeypatch):
+    waits = []
+    monkeypatch.setattr(jax, "live_arrays", lambda: waits.append(len(steps)) or [])
+    steps = []
+    count = keras.callbacks.LambdaCallback(on_train_batch_begin=lambda *_, **__: steps.append(1))
+    profiler = kerasprof.KerasProfiler(steps=(10, 11), **QUIET)
+    mlp().fit(
+        np.ones((160, 32)), np.ones((160, 8)), batch_size=8, callbacks=[profiler, count], verbose=0
+    )
+    assert waits == [8, 11]
+    assert profiler.profile.run.step_times.count == 20 - 4

@@ -85,6 +85,7 @@ def prompted_lines(profile: Profile) -> Iterator[str]:
         "kerasprof> ",
         history=_history(),
         completer=QueryCompleter(profile),
+        complete_while_typing=False,
         auto_suggest=AutoSuggestFromHistory(),
     )
     while True:

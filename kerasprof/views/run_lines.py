@@ -62,7 +62,8 @@ def typical(profile: Profile) -> list[str]:
         return ["Too few untraced steps were timed to tell whether the traced ones were typical."]
 
     def is_usual(time: float) -> bool:
-        most = max(spread.p50_ms * TYPICAL_WITHIN, spread.p90_ms)
+        # The 90th percentile of a few steps is just their slowest.
+        most = max(spread.p50_ms * TYPICAL_WITHIN, spread.p90_ms if spread.count >= 20 else 0)
         return spread.p50_ms / TYPICAL_WITHIN <= time <= most
 
     steps = f"The traced steps ({duration(traced)})"

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Sequence
 
 from kerasprof import __version__
-from kerasprof.cli import analyze, diff, doctor, export, run, shell, show
+from kerasprof.cli import analyze, diff, doctor, export, run, shell, show, view
 from kerasprof.cli.parser import Parser, silence_stdout
 from kerasprof.errors import KerasProfError
 from kerasprof.views.units import printable
 
-_COMMANDS = (show, diff, export, shell, run, analyze, doctor)
+_COMMANDS = (show, diff, export, shell, view, run, analyze, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

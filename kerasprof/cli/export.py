@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
+from kerasprof.cli.view import SECOND_HELP
 from kerasprof.errors import KerasProfError
 from kerasprof.files import write_whole
 from kerasprof.outputs.formats import FORMATS, check_view, render
@@ -17,6 +18,7 @@ def add_to(commands: Any) -> None:
     summary = "write a saved profile as a report, a table, a timeline or for pprof"
     parser = commands.add_parser("export", help=summary, description=summary)
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
+    parser.add_argument("second", metavar="B", nargs="?", help=f"for html, {SECOND_HELP}")
     add_export_flags(parser)
     add_query_flags(parser)
     parser.set_defaults(run=run)
@@ -32,22 +34,35 @@ def run(arguments: argparse.Namespace) -> None:
 
     views = views_of(arguments)
     output = Path(arguments.output or "-").expanduser()
-    if output.is_file() and Path(arguments.path).exists() and output.samefile(arguments.path):
+    paths = [arguments.path, *filter(None, [arguments.second])]
+    if output.is_file() and any(Path(path).exists() and output.samefile(path) for path in paths):
         raise KerasProfError(f"{output} is the profile itself. Choose another --output.")
-    export(load(arguments.path), views, arguments.format, arguments.output)
+    *baseline, profile = map(load, paths)
+    export(profile, views, arguments.format, arguments.output, *baseline)
 
 
 def export(
-    profile: Profile, views: list[Query] | None, name: str | None, output: str | None
+    profile: Profile,
+    views: list[Query] | None,
+    name: str | None,
+    output: str | None,
+    baseline: Profile | None = None,
 ) -> None:
     name = name or _format_of(output)
+    if baseline is not None and name != "html":
+        raise KerasProfError(f"{name} holds one profile. Compare two as html, or with `diff`.")
     for query in views or ():
         check_view(name, query, "--format")
         # A report would note a pattern that matches nothing, and a command must fail on it.
         build_view(profile, query)
     if output in (None, "-") and FORMATS[name].is_binary and sys.stdout.isatty():
         raise KerasProfError(f"{name} isn't text. Add --output profile{FORMATS[name].suffix}.")
-    content = render(name, profile, views)
+    if baseline is None:
+        content = render(name, profile, views)
+    else:
+        from kerasprof.outputs import html
+
+        content = html.render(profile, views, baseline)
     if output is None or output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()

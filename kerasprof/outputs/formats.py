@@ -26,6 +26,7 @@ class Format:
 FORMATS = {
     "text": Format("text", ".txt"),
     "markdown": Format("markdown", ".md"),
+    "html": Format("html", ".html"),
     "json": Format("json_report", ".json"),
     "csv": Format("csv_table", ".csv", one_view=True),
     "timeline": Format("timeline", ".trace.json", True, ("layers", "ops")),

@@ -1,0 +1,95 @@
+"""The pages as one file, which opens offline and fetches nothing."""
+
+import base64
+import html
+import re
+from collections.abc import Sequence
+
+import msgspec
+
+from kerasprof.profile import Profile
+from kerasprof.views import Query
+from kerasprof.views.summary import what_was_profiled
+from kerasprof.views.units import printable
+from kerasprof.web.assets import plotly_script, static_files
+from kerasprof.web.pages import PAGES, page_data
+from kerasprof.web.pages.compare import compare_data
+
+MOST_WORKERS = 8
+"""Each worker's pages add to the file's size. All workers are in the overview's table anyway."""
+
+# The browser itself then refuses any request, whatever a script might ask for.
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; "
+    "img-src data: blob:; base-uri 'none'; form-action 'none'"
+)
+_PAGE = """<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{policy}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>kerasprof: {title}</title>
+<link rel="icon" href="data:,">
+<style>{style}</style>
+<script type="importmap">{modules}</script>
+</head>
+<body>
+<noscript>This report needs JavaScript. For plain text, run kerasprof show.</noscript>
+{data}
+<script>{plotly}</script>
+<script type="module">import "kerasprof/file.js";</script>
+</body>
+</html>
+"""
+
+
+def render(
+    profile: Profile, views: Sequence[Query] | None, baseline: Profile | None = None
+) -> bytes:
+    """With a baseline, the file has the pages of both profiles, and the Compare page."""
+    choices = _choices(profile, "B, " * (baseline is not None))
+    data: dict[str, object] = {}
+    if baseline is not None:
+        choices += _choices(baseline, "A, ")
+        data["compare"] = compare_data(baseline, profile)
+    data["profiles"] = [printable(label) for label, _ in choices]
+    for index, (_, chosen) in enumerate(choices):
+        data |= {f"{name}-{index}": page_data(name, chosen, views) for name in PAGES}
+    files = static_files()
+    return _PAGE.format(
+        policy=_POLICY,
+        title=html.escape(printable(what_was_profiled(profile))),
+        style=files["style.css"],
+        modules=_json({"imports": _modules(files)}),
+        # A tag for each page, so that the browser parses only the one that is open.
+        data="\n".join(
+            f'<script type="application/json" id="data-{name}">{_json(value)}</script>'
+            for name, value in data.items()
+        ),
+        plotly=re.sub(r"<(?=/script|!--)", r"\\x3c", plotly_script(), flags=re.IGNORECASE),
+    ).encode()
+
+
+def _choices(profile: Profile, side: str) -> list[tuple[str, Profile]]:
+    others = profile.worker_profiles[1:MOST_WORKERS]
+    return [
+        (side + (f"worker {one.worker}" if others else what_was_profiled(one)), one)
+        for one in (profile, *others)
+    ]
+
+
+def _json(value: object) -> str:
+    # With no `<`, nothing in a name can end the tag that holds it.
+    return msgspec.json.encode(value).decode().replace("<", "\\u003c")
+
+
+def _modules(files: dict[str, str]) -> dict[str, str]:
+    """A module in a data URL has no neighbours, so they import one another through the map."""
+    modules = {}
+    for name, text in files.items():
+        if name.endswith(".js"):
+            source = text.replace(' from "./', ' from "kerasprof/').encode()
+            url = f"data:text/javascript;base64,{base64.b64encode(source).decode()}"
+            modules[f"kerasprof/{name}"] = url
+    return modules

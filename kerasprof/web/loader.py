@@ -1,0 +1,19 @@
+"""TensorBoard's entry point. It imports next to nothing, as an error here would stop TensorBoard."""
+
+import logging
+from typing import Any
+
+from tensorboard.plugins.base_plugin import TBLoader
+
+
+class Loader(TBLoader):
+    def load(self, context: Any) -> Any:
+        try:
+            from kerasprof.web.plugin import Plugin
+
+            return Plugin(context)
+        except Exception as error:
+            logging.getLogger("tensorboard").warning(
+                "The kerasprof tab is left out: %r. Reinstall kerasprof to get it back.", error
+            )
+            return None

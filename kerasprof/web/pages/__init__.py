@@ -1,0 +1,27 @@
+"""Each page's data. Figures are worked out and worded here; the front end only lays them out."""
+
+from collections.abc import Callable, Sequence
+
+from kerasprof.profile import Profile
+from kerasprof.views import Query, summary
+from kerasprof.views.units import printable
+from kerasprof.web.pages import layers, memory, overview, roofline, timeline
+from kerasprof.web.tables import Data
+
+_BUILDERS: dict[str, Callable[[Profile], Data]] = {
+    "layers": layers.build,
+    "roofline": roofline.build,
+    "memory": memory.build,
+    "timeline": timeline.build,
+}
+PAGES = ("overview", *_BUILDERS)
+"""Those of one profile. `compare` takes two."""
+
+
+def page_data(name: str, profile: Profile, views: Sequence[Query] | None = None) -> Data:
+    """`views` are the tables at the foot of the overview."""
+    data = overview.build(profile, views) if name == "overview" else _BUILDERS[name](profile)
+    return data | {
+        "title": printable(summary.what_was_profiled(profile)),
+        "setting": printable(summary.setting_line(profile).removeprefix("Setting: ")),
+    }

@@ -1,0 +1,67 @@
+"""The Compare page: `kerasprof diff`, with what is within noise marked."""
+
+from collections.abc import Callable
+
+from kerasprof.comparison import Change, diff
+from kerasprof.profile import Profile
+from kerasprof.views.units import count, duration, format_value, printable, size
+from kerasprof.web.tables import Data, table_data, texts
+
+_BARS = 14
+
+
+def compare_data(a: Profile, b: Profile) -> Data:
+    found = diff(a, b)
+    table = found.table(top=None)
+    data = table_data(table)
+    for shown, row in zip(data["rows"], table.rows, strict=True):
+        shown["isFaint"] = row["verdict"] == "noise"
+    figures = [
+        ("Step time", "The mean of the traced steps", found.step_ms, duration),
+        ("FLOPs per step", "Of the forward and the backward pass", found.flops, count),
+        ("Parameters", "The numbers in all weights", found.params, count),
+        ("Estimated peak", "Of memory in a step, from shapes", found.estimated_peak_bytes, size),
+        ("Measured peak", "Of memory in a step, by the tracer", found.measured_peak_bytes, size),
+    ]
+    tiles = [_tile(*figure) for figure in figures]
+    if (beyond := found.step_ms.beyond_noise) is not None:
+        noise = f"{'beyond' if beyond else 'within'} noise of ±{duration(found.step_ms.noise)}"
+        tiles[0]["detail"] += f", {noise}"
+    elif found.step_ms.difference is not None:
+        tiles[0]["detail"] += "; the noise is unknown"
+    said = ("Step:", "FLOPs:", "Parameters:", "Estimated peak", "Measured peak")
+    return {
+        "title": "From A to B",
+        "setting": printable(f"A: {found.a}. B: {found.b}."),
+        "tiles": tiles,
+        "lines": texts(line for line in table.lines if not line.startswith(said)),
+        "bars": [
+            {
+                "row": index,
+                "change": row["change_ms"],
+                "noise": row["noise_ms"],
+                "text": f"{format_value(row['change_ms'], 'ms_change')} ms",
+                "kind": _kind(row["change_ms"], row["noise_ms"]),
+            }
+            for index, row in enumerate(table.rows[:_BARS])
+            if row["change_ms"]
+        ],
+        "table": data | {"title": "Every layer, and the other parts of the step", "lines": []},
+    }
+
+
+def _kind(change: float, noise: float | None) -> str:
+    beyond = Change(0, change, noise).beyond_noise
+    if not beyond:
+        return "unknown" if beyond is None else "noise"
+    return "slower" if change > 0 else "faster"
+
+
+def _tile(label: str, meaning: str, change: Change, show: Callable[[float | None], str]) -> Data:
+    if change.difference == 0:
+        value, detail = "same", f"{show(change.a)} in both"
+    else:
+        value = "?" if change.difference is None else f"from {show(change.a)}"
+        value = value if change.relative is None else f"{change.relative:+.1%}"
+        detail = f"{show(change.a)} to {show(change.b)}"
+    return {"label": label, "meaning": meaning, "value": value, "detail": detail}

@@ -1,0 +1,105 @@
+"""The boxes of the icicle chart, for one measure."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from kerasprof.views import Table
+from kerasprof.views.units import format_value, printable
+from kerasprof.web.tables import Data
+
+MOST_SIBLINGS = 40
+"""More boxes than this side by side are slivers, so the smallest share one box."""
+
+
+@dataclass
+class _Box:
+    label: str
+    width: float
+    """Its own figure and those of the boxes in it. A shared layer is drawn at its first path."""
+    text: str
+    row: int | None = None
+    kind: int | None = None
+    is_bound: bool = False
+    inside: "list[_Box]" = field(default_factory=list)
+
+
+def kinds(rows: list[dict[str, Any]]) -> tuple[list[str], list[int]]:
+    """What boxes are coloured by, the costliest first, and which of them each row is."""
+    # An imported trace has no classes, and `dense_3` is most likely of a kind with `dense`.
+    names = [row.get("type") or re.sub(r"_\d+$", "", row["path"].split("/")[-1]) for row in rows]
+    cost: Counter[str] = Counter()
+    for name, row in zip(names, rows, strict=True):
+        cost[name] += row.get("self_ms") or row.get("self_flops") or 0
+    ranks = {name: rank for rank, (name, _) in enumerate(cost.most_common())}
+    return list(ranks), [ranks[name] for name in names]
+
+
+def icicle(
+    model: str, table: Table, parents: list[int | None], kind_of: list[int], key: str, own: str
+) -> list[Data]:
+    """Parents come before their children. Empty if no layer has any of this measure."""
+    column = next(column for column in table.columns if column.key == key)
+    suffix = {"ms": " ms", "count": " FLOPs" if key == "flops" else " parameters"}
+    unit = suffix.get(column.unit, "")
+    cells = [cell for (cell,) in replace(table, columns=[column], rows=_bare(table)).cells()]
+
+    def together(label: str, boxes: list[_Box], **more: Any) -> _Box:
+        width, is_bound = sum(box.width for box in boxes), any(box.is_bound for box in boxes)
+        text = ">=" * is_bound + format_value(width, column.unit) + unit
+        return _Box(label, width, text, is_bound=is_bound, **more)
+
+    def fewer(boxes: list[_Box]) -> list[_Box]:
+        boxes = sorted((box for box in boxes if box.width), key=lambda box: -box.width)
+        if len(boxes) <= MOST_SIBLINGS:
+            return boxes
+        rest = boxes[MOST_SIBLINGS - 1 :]
+        return [*boxes[: MOST_SIBLINGS - 1], together(f"{len(rest):,} more", rest)]
+
+    def arranged(boxes: list[_Box]) -> list[_Box]:
+        """A long flat list, as ResNet50 is, gets a level for the layers' classes."""
+        if len(boxes) <= MOST_SIBLINGS:
+            return fewer(boxes)
+        by_type = defaultdict(list)
+        for box in boxes:
+            by_type[table.rows[box.row or 0].get("type") or ""].append(box)
+        groups = by_type.pop("", [])
+        for name, alike in by_type.items():
+            if len(alike) == 1 or len(alike) == len(boxes):
+                groups += alike
+            else:
+                label = f"{printable(name)} ×{len(alike):,}"
+                groups.append(together(label, alike, kind=alike[0].kind, inside=fewer(alike)))
+        return fewer(groups)
+
+    inner: dict[int | None, list[_Box]] = defaultdict(list)
+    for index in reversed(range(len(table.rows))):
+        row, boxes = table.rows[index], inner.pop(index, [])
+        width = max(row.get(own) or 0, 0) + sum(box.width for box in boxes)
+        label = printable(row.get("label", row["path"]))
+        is_bound = cells[index].startswith(">=") or row.get(key, 0) is None
+        box = _Box(label, width, cells[index] + unit, index, kind_of[index], is_bound)
+        box.inside = arranged(boxes[::-1])
+        inner[parents[index]].append(box)
+    top = inner[None][::-1]
+    root = together(printable(model) or "All layers", top, inside=arranged(top))
+    return _flattened(root) if root.width else []
+
+
+def _bare(table: Table) -> list[dict[str, Any]]:
+    """Without the tree's labels, which would stand in for the first cell."""
+    return [{key: value for key, value in row.items() if key != "label"} for row in table.rows]
+
+
+def _flattened(root: _Box) -> list[Data]:
+    nodes: list[Data] = []
+    waiting: list[tuple[_Box, int | None]] = [(root, None)]
+    while waiting:
+        box, parent = waiting.pop()
+        waiting += [(child, len(nodes)) for child in box.inside[::-1]]
+        nodes.append(
+            {key: getattr(box, key) for key in ("label", "text", "width", "row", "kind")}
+            | {"parent": parent}
+        )
+    return nodes

@@ -1,0 +1,48 @@
+"""The ops that the Layers page lists for the layer that is chosen."""
+
+from kerasprof.profile import PASSES, Profile
+from kerasprof.views import Column, Query, Table
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.work import grouped, workload_of
+from kerasprof.web.tables import Data, add_reasons, table_data
+
+_SHAPES = [
+    Column("inputs", "Inputs", "text", "The type and shape of each tensor that it reads"),
+    Column("outputs", "Outputs", "text", "The type and shape of each tensor that it writes"),
+]
+
+
+def layer_ops(profile: Profile) -> Data:
+    """As the `ops` view by op, but an op that several layers run has a row for each of them."""
+    query = Query("ops", by="op")
+    workload = workload_of(profile, query)
+    counted = {(op.name, op.part, op.chain): op for op in profile.counted_ops}
+    sources = {(op.name, op.part, op.chain): op.source for op in profile.ops}
+    items = (item for item in workload.items if item.part in PASSES)
+    rows = []
+    for (name, part, chain, kind), work in grouped(
+        items, lambda item: (item.name, item.part, item.chain, item.type)
+    ).items():
+        total = workload.total(work)
+        row = {"type": kind, "part": part, "name": name, "chain": chain}
+        if (name, part, chain) in sources:
+            row |= {"time_ms": total["time_ms"], "calls": total["calls"]}
+        elif not profile.ops:
+            row["calls"] = total["calls"]
+        elif not (total["flops"] or total["uncounted"]):
+            continue  # Fused away, with no product to account for.
+        if total["flops"] or total["uncounted"]:
+            row["flops"] = None if total["uncounted"] else total["flops"]
+        if op := counted.get((sources.get((name, part, chain), name), part, chain)):
+            row |= {"inputs": ", ".join(op.inputs), "outputs": ", ".join(op.outputs)}
+        rows.append(row)
+    rows.sort(key=lambda row: (row.get("time_ms") or 0, row.get("flops") or 0), reverse=True)
+
+    known = {column.key: column for column in (*VIEWS["ops"].columns, *_SHAPES)}
+    keys = ("type", "part", "time_ms", "calls", "flops", "inputs", "outputs", "name")
+    table = Table("Ops", [known[key] for key in keys if any(key in row for row in rows)], rows)
+    data = table_data(table)
+    add_reasons(data, table, profile, query)
+    for shown, row in zip(data["rows"], rows, strict=True):
+        shown["layers"] = row["chain"] or [-1]
+    return data

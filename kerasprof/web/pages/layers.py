@@ -1,0 +1,117 @@
+"""The Layers page: one tree of layers, measured in time, FLOPs, parameters or memory."""
+
+from dataclasses import replace
+from typing import Any
+
+from kerasprof.profile import Profile
+from kerasprof.views import Column, Query, Table, build_view
+from kerasprof.views.catalog import VIEWS
+from kerasprof.views.reasons import stated
+from kerasprof.web.pages.icicle import icicle, kinds
+from kerasprof.web.pages.layer_ops import layer_ops
+from kerasprof.web.pages.memory import kinds_of_memory
+from kerasprof.web.tables import Data, add_reasons, table_data, texts, why_unknown
+from kerasprof.web.terms import TERMS
+
+Rows = list[dict[str, Any]]
+
+_TIME = ("time_ms", "share", "self_ms", "forward_ms", "backward_ms", "optimizer_ms")
+_FLOPS = ("flops", "forward_flops", "backward_flops", "elementwise_flops", "extra_flops")
+_PARAMS = ("params", "trainable_params", "self_params", "weight_bytes", "optimizer_bytes")
+_DETAILS = ("type", "calls", "output_shape", "fused_into", "source", "busy_ms", "self_flops")
+_ASKED = (*_TIME, *_FLOPS, *_PARAMS, *_DETAILS, "gflops_per_second", "output_bytes")
+
+
+def build(profile: Profile) -> Data:
+    query = Query("layers", columns=_ASKED, tree=True)
+    table = build_view(profile, query)
+    for row in table.rows:
+        row.setdefault("depth", 1)
+    parents = _parents(table.rows)
+    memory = _add_memory(profile, table, parents)
+    data = table_data(table)
+    add_reasons(data, table, profile, query)
+    names, kind_of = kinds(table.rows)
+    is_nested = any(parent is not None for parent in parents)
+    measures = [
+        ("Time", "self_ms", [k for k in _TIME if is_nested or k != "self_ms"]),
+        ("FLOPs", "self_flops", [*_FLOPS, "gflops_per_second"]),
+        ("Parameters", "self_params", [k for k in _PARAMS if is_nested or k != "self_params"]),
+        ("Memory", "self_memory_bytes", ["memory_bytes", *memory]),
+    ]
+    positions = {layer.path: position for position, layer in enumerate(profile.layers)}
+    for shown, row in zip(data["rows"], table.rows, strict=True):
+        shown["layer"] = positions.get(row["path"], -1)
+    return {
+        "table": data,
+        "kinds": texts(names),
+        "measures": [
+            _measure(profile, table, name, keys)
+            | {"nodes": icicle(profile.model, table, parents, kind_of, keys[0], own)}
+            for name, own, keys in measures
+        ],
+        "ops": layer_ops(profile),
+        "terms": TERMS["part"],
+    }
+
+
+def _parents(rows: Rows) -> list[int | None]:
+    parents: list[int | None] = []
+    above: list[int | None] = [None]
+    for index, row in enumerate(rows):
+        del above[row["depth"] :]
+        parents.append(above[-1])
+        above.append(index)
+    return parents
+
+
+def _add_memory(profile: Profile, table: Table, parents: list[int | None]) -> list[str]:
+    """Adds the memory view's estimates and their sum to each row. Returns the estimates' keys."""
+    keys = kinds_of_memory(profile)
+    layers = {layer.path: layer for layer in (*profile.layers, profile.outside_layers)}
+    inner: list[list[dict[str, Any]]] = [[] for _ in table.rows]
+    for index in reversed(range(len(table.rows))):
+        row = table.rows[index]
+        row |= {key: getattr(layers[row["path"]], key) for key in keys if key != "output_bytes"}
+        sizes = [row.get(key, 0) for key in keys if key != "output_bytes"]
+        if "output_bytes" in keys:
+            # A block's output is its last child's, so only the innermost layers' are added.
+            outputs = [child["outputs"] for child in inner[index]] or [row.get("output_bytes", 0)]
+            row["outputs"] = None if None in outputs else sum(outputs)
+            sizes.append(row["outputs"])
+        total = row["memory_bytes"] = None if None in sizes else sum(sizes)
+        below = sum(child["memory_bytes"] or 0 for child in inner[index])
+        row["self_memory_bytes"] = total and max(total - below, 0)
+        if (parent := parents[index]) is not None:
+            inner[parent].append(row)
+    what = (
+        "its weights, and the outputs of the innermost layers in it"
+        if "output_bytes" in keys
+        else "its weights, their gradients and optimizer state, and what it keeps for backward"
+    )
+    known = {column.key for column in table.columns}
+    table.columns += [
+        replace(column, label=column.label.removesuffix(" estimate"))
+        for column in VIEWS["memory"].columns
+        if column.key in keys and column.key not in known
+    ]
+    table.columns.append(Column("memory_bytes", "Memory", "bytes", f"From shapes: {what}"))
+    return keys
+
+
+def _measure(profile: Profile, table: Table, name: str, keys: list[str]) -> Data:
+    def has(key: str) -> bool:
+        return any(row.get(key, 0) not in (0, "") for row in table.rows)
+
+    is_known = any(row.get(keys[0]) is not None for row in table.rows)
+    shown = [keys[0], *(key for key in keys[1:] if is_known and has(key))]
+    unknown = [key for key in shown if any(row.get(key, 0) is None for row in table.rows)]
+    notes = why_unknown(profile, unknown)
+    if name == "FLOPs" and any(row.get("lower_bound") for row in table.rows):
+        notes += texts(stated(profile, "flops of"))
+    return {
+        "name": name,
+        "key": keys[0],
+        "columns": ["path", *["type"] * any(row.get("type") for row in table.rows), *shown],
+        "notes": list(dict.fromkeys(notes)),
+    }

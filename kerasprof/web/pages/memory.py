@@ -1,0 +1,90 @@
+"""The Memory page: what shapes predict for each layer, and what was in use over a step."""
+
+from kerasprof.profile import Layer, Profile
+from kerasprof.views import Query
+from kerasprof.views.units import duration, plural, printable, size
+from kerasprof.web.pages.blocks import blocks
+from kerasprof.web.tables import Data, view_data, why_unknown
+
+_BARS = 14
+_NAMES = {
+    "weight_bytes": "Weights",
+    "gradient_bytes": "Gradients",
+    "optimizer_bytes": "Optimizer state",
+    "kept_bytes": "Kept for backward",
+    "output_bytes": "Outputs",
+}
+
+
+def kinds_of_memory(profile: Profile) -> list[str]:
+    """The estimates that can be added up. In training, what is kept has the outputs that matter."""
+    if profile.backward_flops or profile.breakdown["backward"]:
+        return ["weight_bytes", "gradient_bytes", "optimizer_bytes", "kept_bytes"]
+    return ["weight_bytes", "output_bytes"]
+
+
+def build(profile: Profile) -> Data:
+    table, data = view_data(profile, Query("memory", tree=True))
+    figures = [column.key for column in table.columns if not column.is_text]
+    is_known = any(row.get(key) is not None for row in table.rows for key in figures)
+    meanings = {column.key: column.meaning for column in table.columns}
+    at_peak = view_data(profile, Query("memory", by="peak"))[1]
+    return {
+        "lines": data["lines"],
+        "byLayer": _by_layer(profile, meanings),
+        "overStep": _over_step(profile),
+        "table": data | {"lines": []} if is_known else None,
+        "atPeak": at_peak | {"lines": [], "notes": []} if at_peak["rows"] else None,
+    }
+
+
+def _axis(most: float) -> tuple[float, str]:
+    scales = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
+    return next((scale for scale in scales if most >= scale[0]), (1, "bytes"))
+
+
+def _by_layer(profile: Profile, meanings: dict[str, str]) -> Data:
+    keys = kinds_of_memory(profile)
+
+    def total(layer: Layer) -> float:
+        return sum(getattr(layer, key) or 0 for key in keys)
+
+    ranked = sorted(filter(total, blocks(profile, total)), key=total, reverse=True)
+    shown = ranked[:_BARS]
+    unknown = [k for k in keys if any(getattr(one, k) is None for one in shown or profile.layers)]
+    notes = why_unknown(profile, unknown)
+    if not shown:
+        return {"names": [], "notes": notes or ["No layer has weights or outputs."]}
+    if len(ranked) > _BARS:
+        notes.append(f"{plural(len(ranked) - _BARS, 'smaller layer')} in the table below.")
+    scale, unit = _axis(total(shown[0]))
+    series = []
+    for key in keys:
+        sizes = [getattr(layer, key) for layer in shown]
+        series.append(
+            {
+                "name": _NAMES[key],
+                "meaning": meanings.get(key, ""),
+                "values": [amount and amount / scale for amount in sizes],
+                "texts": list(map(size, sizes)),
+            }
+        )
+    names = [printable(layer.path) for layer in shown]
+    return {"names": names, "series": series, "unit": unit, "notes": notes}
+
+
+def _over_step(profile: Profile) -> Data:
+    points = profile.memory.over_step
+    if not points:
+        why = ["Nothing was run, so nothing was measured."] * (profile.phase == "static")
+        return {"x": [], "notes": why or why_unknown(profile, ["peak_bytes"])}
+    at, most = max(points, key=lambda point: point[1])
+    scale, unit = _axis(most)
+    return {
+        "x": [ms for ms, _ in points],
+        "y": [used / scale for _, used in points],
+        "texts": [f"{size(used)} at {duration(ms)}" for ms, used in points],
+        "peak": {"x": at, "y": most / scale, "text": f"peak {size(most)}"},
+        "unit": unit,
+        "notes": [],
+    }

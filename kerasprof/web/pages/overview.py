@@ -1,0 +1,134 @@
+"""The Overview page: the console's report, the traced steps and the whole run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kerasprof.profile import Profile
+from kerasprof.views import Query, Table, summary
+from kerasprof.views.report import report_of
+from kerasprof.views.units import count, duration, exact, number, plural, printable, share, size
+from kerasprof.web.tables import Data, table_data, texts, view_data, why_unknown
+
+_SPLIT = {
+    "input_ms": ("Input", "The step was blocked, waiting for its batch"),
+    "host_ms": ("Host ops", "Ops that ran on the CPU"),
+    "accelerator_ms": ("Accelerator", "Kernels that ran on a GPU or a TPU"),
+    "copy_ms": ("Copies", "Transfers to, from and within an accelerator"),
+    "rest_ms": ("No op running", "Python, dispatch, callbacks and compiling"),
+}
+_BREAKDOWN = {
+    "part": "A part of the step. The parts add up to it",
+    "time_ms": "Its share of the wall clock, as a mean over the traced steps",
+    "share": "Its time over the step's",
+}
+
+
+def build(profile: Profile, views: Sequence[Query] | None) -> Data:
+    report = report_of(profile, views)
+    tables = list(report.tables)
+    if profile.input_stages and not any(query.view == "input" for query in views or ()):
+        tables.append(profile.view("input"))
+    facts = [*summary.flops_line(profile).splitlines(), summary.replicas_line(profile)]
+    return {
+        "tiles": _tiles(profile),
+        "facts": texts(fact for fact in facts if fact and profile.flops is not None),
+        "steps": _steps(profile) if profile.steps else None,
+        "breakdown": report.breakdown and _breakdown(report.breakdown),
+        "run": None if profile.phase == "static" else table_data(profile.view("run")),
+        "advice": [
+            {
+                "rule": printable(one.rule),
+                "message": printable(one.message),
+                "saving": ""
+                if one.saving_ms is None
+                else f"up to {duration(one.saving_ms)} a step",
+            }
+            for one in profile.advice
+        ],
+        "tables": [table_data(table) for table in tables],
+        # The figures of a cold or partial profile mustn't be read without knowing that.
+        "warnings": texts(report.remarks[: profile.cold + profile.partial]),
+        "remarks": texts(report.remarks[profile.cold + profile.partial :]),
+    }
+
+
+def _tiles(profile: Profile) -> list[Data]:
+    tiles = []
+
+    def tile(label: str, meaning: str, value: str, detail: str, key: str = "") -> None:
+        why = why_unknown(profile, [key]) if value == "?" else []
+        detail = why[0].partition("unknown: ")[2].rstrip(".") if why else detail
+        tiles.append({"label": label, "meaning": meaning, "value": value, "detail": detail})
+
+    at_least = ">=" * bool(profile.uncounted_ops and profile.flops is not None)
+    if profile.phase != "static":
+        meaning = "The mean of the traced steps, each from the end of the one before to its own"
+        tile("Step time", meaning, duration(profile.step_ms), _deviation(profile), "time_ms")
+    if rate := profile.samples_per_second:
+        meaning = "The batch size over the step time"
+        tile("Throughput", meaning, number(rate), "samples a second")
+    rate = profile.gflops_per_second
+    tile(
+        "FLOPs per step",
+        "2 × the multiply-accumulates of matrix products, convolutions and attention",
+        at_least + count(profile.flops),
+        f"at {at_least}{number(rate)} GFLOP/s" if rate else "",
+        "flops",
+    )
+    if line := summary.peak_line(profile):
+        meaning = "Model FLOPs utilization: the step's FLOP/s as a share of the device's peak"
+        detail = printable(line[line.index("of the") :])
+        tile("MFU", meaning, at_least + share(profile.mfu), detail)
+    trainable = f"{exact(profile.trainable_params)} trainable"
+    tile("Parameters", "The numbers in all weights", count(profile.params), trainable, "params")
+    measured, estimated = profile.memory.measured_peak_bytes, profile.memory.estimated_peak_bytes
+    meaning = "The most in use at once in a step, with the weights and the optimizer's state"
+    if measured is None and estimated is not None:
+        tile("Peak memory", meaning, size(estimated), "estimated from shapes")
+    else:
+        detail = "measured" + f"; {size(estimated)} estimated" * (estimated is not None)
+        tile("Peak memory", meaning, size(measured), detail, "peak_bytes")
+    return tiles
+
+
+def _deviation(profile: Profile) -> str:
+    steps = plural(len(profile.steps), "step")
+    if profile.step_std_ms is None:
+        return f"from {steps}; the deviation is unknown"
+    return f"standard deviation {duration(profile.step_std_ms)}, over {steps}"
+
+
+def _breakdown(table: Table) -> Data:
+    columns = [replace(c, meaning=c.meaning or _BREAKDOWN.get(c.key, "")) for c in table.columns]
+    return table_data(replace(table, columns=columns))
+
+
+def _steps(profile: Profile) -> Data:
+    table, data = view_data(profile, Query("steps"))
+    is_split = [row["rest_ms"] is not None for row in table.rows]
+    parts = {**_SPLIT, "time_ms": ("Not split", "The tracer didn't say where this step went")}
+    series = []
+    for key, (name, meaning) in parts.items():
+        values = [
+            row[key] if split != (key == "time_ms") else None
+            for row, split in zip(table.rows, is_split, strict=True)
+        ]
+        if any(values):
+            series.append(
+                {
+                    "key": key,
+                    "name": name,
+                    "meaning": meaning,
+                    "values": values,
+                    "texts": list(map(duration, values)),
+                }
+            )
+    untraced = profile.untraced_step_ms
+    return {
+        "numbers": [str(row["step"]) for row in table.rows],
+        "totals": [duration(row["time_ms"]) for row in table.rows],
+        "series": series,
+        "untraced": untraced and {"value": untraced, "text": duration(untraced)},
+        "lines": data["lines"],
+        "notes": data["notes"],
+    }

@@ -1,0 +1,83 @@
+"""The Roofline page: each layer of the `cost` view against the device's peaks."""
+
+from dataclasses import replace
+
+from kerasprof.profile import Profile, gflops_per_second
+from kerasprof.views import Query
+from kerasprof.views.units import count, number, plural, printable, size
+from kerasprof.web.tables import Data, view_data, why_unknown
+from kerasprof.web.terms import TERMS
+
+
+def build(profile: Profile) -> Data:
+    table, data = view_data(profile, Query("cost"))
+    blocks = {layer.parent for layer in profile.layers}
+    points, left_out = [], 0
+    for index, row in enumerate(table.rows):
+        rate = gflops_per_second(row.get("all_flops"), row.get("time_ms"))
+        if not (rate and row.get("intensity")):
+            left_out += bool(row.get("time_ms"))
+            continue
+        at_least = ">=" * bool(row.get("lower_bound"))
+        points.append(
+            {
+                "row": index,
+                "x": row["intensity"],
+                "y": rate,
+                "rate": f"{at_least}{number(rate)} GFLOP/s",
+                "time": row["time_ms"],
+                "bound": row.get("bound") or "unknown",
+                "isBlock": row["path"] in blocks,
+            }
+        )
+    notes = []
+    if points and left_out:
+        notes.append(
+            f"Not drawn: {plural(left_out, 'layer')} with time, but with no arithmetic or with "
+            "unknown bytes. They are in the table."
+        )
+    if not points:
+        missing = ["flops"] * (profile.flops is None) + ["time_ms"] * (profile.step_ms is None)
+        notes = why_unknown(profile, missing) or ["No layer has both a time and arithmetic."]
+    if profile.peaks is None:
+        notes += why_unknown(profile, ["lower_ms"])
+    return {
+        "points": points,
+        "bounds": TERMS["bound"] | {"unknown": "A count or a peak is missing"},
+        **_roofs(profile, [point["x"] for point in points]),
+        "lines": data["lines"],
+        "notes": list(dict.fromkeys(notes)),
+        "table": data | {"lines": []} if profile.flops is not None else None,
+    }
+
+
+def _roofs(profile: Profile, intensities: list[float]) -> Data:
+    """A line for the peak of each dtype in use, in GFLOP/s over FLOPs per byte."""
+    if (peaks := profile.peaks) is None:
+        return {"roofs": [], "slope": None}
+    used = {op.dtype for op in profile.counted_ops if op.flops} & peaks.flops_per_second.keys()
+    devices = profile.devices_at_work
+    peaks = replace(
+        peaks,
+        flops_per_second={
+            dtype: rate * devices
+            for dtype, rate in peaks.flops_per_second.items()
+            if rate and (dtype in used or not used)
+        },
+        bytes_per_second=(peaks.bytes_per_second or 0) * devices,
+    )
+    bandwidth = peaks.bytes_per_second
+    ridges = [rate / bandwidth for rate in peaks.flops_per_second.values() if bandwidth]
+    across = [*intensities, *ridges] or [1.0]
+    left, right = min(across) / (2 if intensities else 30), max(across) * 3
+    left = min([left, *(ridge / 8 for ridge in ridges)])
+    roofs = []
+    for dtype, rate in peaks.flops_per_second.items():
+        xs = [left, rate / bandwidth, right] if bandwidth else [left, right]
+        ys = [min(rate, x * bandwidth if bandwidth else rate) / 1e9 for x in xs]
+        roofs.append({"label": f"{printable(dtype)} peak, {count(rate)}FLOP/s", "x": xs, "y": ys})
+    slope = None
+    if bandwidth and ridges:
+        x = (left * min(ridges)) ** 0.5
+        slope = {"label": f"bandwidth, {size(bandwidth)}/s", "x": x, "y": x * bandwidth / 1e9}
+    return {"roofs": roofs, "slope": slope}

@@ -1,0 +1,65 @@
+// The layer that is chosen: its passes, shapes, source line and ops.
+
+import { el } from "./dom.js";
+import { Table } from "./table.js";
+import { explain, term } from "./tooltip.js";
+import { notes } from "./widgets.js";
+
+const PASSES = [
+  ["forward", "forward_ms", "forward_flops"],
+  ["backward", "backward_ms", "backward_flops"],
+  ["optimizer", "optimizer_ms"],
+  ["all", "time_ms", "flops"],
+];
+const FACTS = ["type", "output_shape", "calls", "params", "memory_bytes", "fused_into", "source"];
+
+function reader(table, row) {
+  return (key) => {
+    const index = table.columns.findIndex((column) => column.key === key);
+    return { ...table.columns[index], text: row.cells[index] ?? "" };
+  };
+}
+
+function figure(tag, { key, text, why = [] }) {
+  if (text === "?") return explain(el(tag, {}, text), "Unknown", ...why);
+  // The file and its folder say enough, and the whole path is a hover away.
+  if (key === "source") return explain(el(tag, {}, text.split(/[\\/]/).slice(-2).join("/")), text);
+  return el(tag, {}, text);
+}
+
+function passes(read, terms) {
+  const header = ({ label, meaning }) => el("th", { scope: "col" }, term(label, meaning));
+  const line = ([name, time, flops]) =>
+    el(
+      "tr",
+      {},
+      el("td", { class: "text" }, term(name, terms[name])),
+      figure("td", read(time)),
+      figure("td", read(flops)),
+    );
+  const first = el("th", { scope: "col", class: "text" }, "Pass");
+  return el(
+    "table",
+    { class: "passes", "aria-label": "Passes" },
+    el("thead", {}, el("tr", {}, first, header(read("time_ms")), header(read("flops")))),
+    el("tbody", {}, PASSES.map(line)),
+  );
+}
+
+export function details({ table, terms }, row) {
+  const read = reader(table, row);
+  const facts = FACTS.map(read).filter(({ text }) => text);
+  const fact = (one) => [el("dt", {}, term(one.label, one.meaning)), figure("dd", one)];
+  return [el("h2", {}, row.path), passes(read, terms), el("dl", {}, facts.map(fact))];
+}
+
+export function opsOf({ ops }, row) {
+  const rows = ops.rows.filter((op) => op.layers.includes(row.layer));
+  const title = `Ops of ${row.path}`;
+  const table = new Table({ ...ops, title, rows }, { bar: "time_ms" });
+  const search = rows.length > 20 && table.searchBox("Search ops");
+  return [
+    el("div", { class: "toolbar" }, el("h2", {}, title), search),
+    rows.length ? table.element : notes(["It ran no op of its own."]),
+  ];
+}

@@ -1,0 +1,18 @@
+// Elements are built from nodes and strings, never from markup, so users' names stay text.
+
+/** `el("p", {class: "note", onclick}, "text", node)`. What is null or false is left out. */
+export function el(tag, attributes = {}, ...children) {
+  const element = document.createElement(tag);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== null && value !== undefined && value !== false) {
+      element.setAttribute(name, value);
+    }
+  }
+  return fill(element, ...children);
+}
+
+export function fill(element, ...children) {
+  element.replaceChildren(...children.flat(2).filter(Boolean));
+  return element;
+}

@@ -1,0 +1,92 @@
+// The Overview page.
+
+import { axis, chartBox, draw } from "./chart.js";
+import { el, fill } from "./dom.js";
+import { tableCard } from "./table.js";
+import { BLUE, GREEN, GREY, ink, ORANGE, PINK, SKY } from "./theme.js";
+import { card, columns, heading, legend, lines, notes, notice, tiles } from "./widgets.js";
+
+const COLOURS = {
+  input_ms: ORANGE,
+  host_ms: BLUE,
+  accelerator_ms: GREEN,
+  copy_ms: PINK,
+  rest_ms: GREY,
+  time_ms: SKY,
+};
+
+function stepsCard(steps, box) {
+  const title = heading("Step time", "Each traced step, by its number in the run");
+  if (!steps.series.length) return card(title, notice(steps.notes));
+  const items = steps.series.map((one) => ({ ...one, colour: COLOURS[one.key] }));
+  if (steps.untraced) {
+    const meaning = "The median of the steps near the window, which the tracer didn't slow";
+    const name = `Untraced, ${steps.untraced.text}`;
+    items.push({ name, meaning, colour: ink("text"), mark: "┅" });
+  }
+  return card(title, legend(items), box, notes([...steps.lines, ...steps.notes]));
+}
+
+function drawSteps(box, { numbers, totals, series, untraced }) {
+  const traces = series.map(({ key, values }) => ({
+    type: "bar",
+    x: numbers,
+    y: values,
+    width: Math.min(0.7, numbers.length / 6),
+    marker: { color: COLOURS[key] },
+  }));
+  const line = { color: ink("text"), width: 1.5, dash: "dot" };
+  const level = untraced && { y0: untraced.value, y1: untraced.value };
+  const layout = {
+    barmode: "stack",
+    xaxis: axis("Step number", { type: "category", range: [-0.5, numbers.length - 0.5] }),
+    yaxis: axis("Time (ms)", { rangemode: "tozero", exponentformat: "none" }),
+    shapes: level ? [{ type: "line", xref: "paper", x0: 0, x1: 1, ...level, line }] : [],
+  };
+  const tip = ({ pointNumber: at }) => [
+    `Step ${numbers[at]}: ${totals[at]}`,
+    ...series.map((one) => one.values[at] !== null && `${one.name}: ${one.texts[at]}`),
+  ];
+  return draw(box, traces, layout, { tip });
+}
+
+function adviceCard(advice) {
+  const item = ({ rule, message, saving }) =>
+    el(
+      "li",
+      {},
+      el("strong", {}, rule),
+      saving && el("span", { class: "saving" }, `saves ${saving}`),
+      el("p", {}, message),
+    );
+  return card(
+    heading("Advice", "What to change, with the largest saving first"),
+    advice.length
+      ? el("ol", { class: "advice" }, advice.map(item))
+      : notes(["No rule found anything to change."]),
+  );
+}
+
+export async function overview(root, data) {
+  const box = chartBox("The time of each traced step", 230);
+  const hasRun = data.run?.rows.length > 0;
+  const remarks = [...data.facts, ...data.remarks, ...(hasRun ? [] : (data.run?.notes ?? []))];
+  const asCard = (table) => tableCard(table, { bar: "share" });
+  fill(
+    root,
+    lines(data.warnings, "warning"),
+    tiles(data.tiles),
+    data.steps && columns(stepsCard(data.steps, box), data.breakdown && asCard(data.breakdown)),
+    columns(
+      adviceCard(data.advice),
+      hasRun &&
+        asCard({
+          ...data.run,
+          lines: data.run.lines.filter((line) => !data.steps?.lines.includes(line)),
+        }),
+    ),
+    data.tables.map(asCard),
+    remarks.length > 0 && card("About these figures", lines(remarks)),
+  );
+  if (box.isConnected) await drawSteps(box, data.steps);
+}

@@ -1,0 +1,229 @@
+// A table or a tree that sorts, searches and works from the keyboard.
+
+import { el, fill } from "./dom.js";
+import { linked, listed, nameOf } from "./rows.js";
+import { explain } from "./tooltip.js";
+import { card, lines, notes, searchBox } from "./widgets.js";
+
+// Rows are added as they are scrolled to, so that thousands cost no more than these.
+const BATCH = 100;
+// A tree opens as many levels as fit in about this many rows.
+const OPEN_ROWS = 60;
+
+export class Table {
+  /**
+   * `keys` are the columns to show, `bar` one to draw bars in, and `choose` is told of the row that
+   * the reader picks. `state` keeps the order, the search and the choice between two drawings.
+   */
+  constructor(data, { keys, bar, choose, state = {} } = {}) {
+    Object.assign(this, { data, choose, state });
+    state.search ??= "";
+    state.toggled ??= new Map();
+    this.tops = linked(data.rows);
+    this.isTree = this.tops.length < data.rows.length;
+    this.openDepth = 1;
+    const upTo = (depth) => data.rows.filter((row) => row.depth <= depth).length;
+    while (this.openDepth < 8 && upTo(this.openDepth + 1) <= OPEN_ROWS) this.openDepth++;
+    this.head = el("tr");
+    this.body = el("tbody", { onkeydown: (event) => this.onKey(event) });
+    const role = this.isTree ? "treegrid" : "grid";
+    const table = el("table", { role, "aria-label": data.title }, el("thead", {}, this.head));
+    table.append(this.body);
+    this.element = el("div", { class: "scroller", onscroll: () => this.onScroll() }, table);
+    this.show(keys, bar);
+  }
+
+  show(keys, bar) {
+    const all = this.data.columns.map((column, index) => ({ ...column, index }));
+    this.columns = keys ? keys.map((key) => all.find((column) => column.key === key)) : all;
+    this.bar = this.columns.find((column) => column.key === bar);
+    const sizes = this.bar ? this.data.rows.map((row) => row.values[this.bar.index] ?? 0) : [];
+    this.longest = sizes.reduce((most, size) => Math.max(most, size), 0);
+    fill(
+      this.head,
+      this.columns.map((column) => this.header(column)),
+    );
+    this.refresh();
+  }
+
+  searchBox(label) {
+    return searchBox(label, this.state.search, (text) => {
+      this.state.search = text;
+      this.element.scrollTop = 0;
+      this.refresh();
+    });
+  }
+
+  header(column) {
+    const onclick = () => {
+      const { state } = this;
+      // A third click gives the rows their own order back.
+      const isAgain = state.sortBy === column.key;
+      state.sortBy = isAgain && state.descending === column.isText ? null : column.key;
+      state.descending = isAgain ? !state.descending : !column.isText;
+      this.refresh();
+    };
+    const sorter = el("button", { onclick, "aria-description": column.meaning }, column.label);
+    explain(sorter, column.label, column.meaning);
+    return el("th", { scope: "col", class: column.isText ? "text" : null }, sorter);
+  }
+
+  isOpen(row) {
+    if (this.state.search.trim()) return true;
+    return this.state.toggled.get(nameOf(row)) ?? row.depth < this.openDepth;
+  }
+
+  refresh(least = BATCH) {
+    const { state } = this;
+    this.columns.forEach((column, at) => {
+      const way = state.descending ? "descending" : "ascending";
+      this.head.children[at].setAttribute("aria-sort", column.key === state.sortBy ? way : "none");
+    });
+    this.listed = listed(this.data.rows, this.tops, this.columns, state, (row) => this.isOpen(row));
+    fill(this.body);
+    this.extend(least);
+    if (this.listed.length) this.body.firstChild.tabIndex = 0;
+    else {
+      const cell = el("td", { class: "text", colspan: this.columns.length }, "No row matches.");
+      this.body.append(el("tr", { class: "faint" }, cell));
+    }
+  }
+
+  extend(count) {
+    const more = this.listed.slice(this.body.children.length, count);
+    this.body.append(...more.map((row) => this.line(row)));
+  }
+
+  onScroll() {
+    const { scrollTop, scrollHeight, clientHeight } = this.element;
+    if (scrollTop + 2 * clientHeight > scrollHeight) this.extend(this.body.children.length + BATCH);
+  }
+
+  line(row) {
+    const attributes = {
+      tabindex: -1,
+      class: [row.isFaint && "faint", this.choose && "choosable"].filter(Boolean).join(" "),
+      "aria-level": this.isTree ? row.depth : null,
+      "aria-expanded": row.children.length ? String(this.isOpen(row)) : null,
+      "aria-selected": this.choose ? String(nameOf(row) === this.state.chosen) : null,
+      onclick: () => this.pick(row),
+    };
+    return el(
+      "tr",
+      attributes,
+      this.columns.map((column, at) => this.cell(row, column, at === 0)),
+    );
+  }
+
+  cell(row, column, isFirst) {
+    const text = row.cells[column.index];
+    const cell = el("td", { class: column.isText ? "text" : null }, text);
+    if (text === "?") {
+      const why = column.why ?? this.data.notes.filter((note) => note.startsWith("?"));
+      explain(cell, "Unknown", ...why);
+    } else if (Object.hasOwn(column.terms, text)) {
+      fill(cell, explain(el("span", { class: "term" }, text), text, column.terms[text]));
+    } else if (column.isText && text.length > 28) explain(cell, text);
+    else if (text.startsWith(">=")) explain(cell, "At least", "Some op could not be counted");
+    if (column === this.bar && this.longest) {
+      cell.classList.add("bar");
+      cell.style.setProperty("--length", (row.values[column.index] ?? 0) / this.longest);
+    }
+    if (isFirst && this.isTree) {
+      const onclick = (event) => {
+        event.stopPropagation();
+        this.toggle(row);
+      };
+      const indent = `margin-left:${(row.depth - 1) * 14}px`;
+      const handlers = row.children.length ? { onclick } : {};
+      cell.prepend(el("span", { class: "twisty", style: indent, ...handlers }));
+    }
+    return cell;
+  }
+
+  toggle(row) {
+    const { scrollTop } = this.element;
+    this.state.toggled.set(nameOf(row), !this.isOpen(row));
+    this.refresh(this.body.children.length + BATCH);
+    this.element.scrollTop = scrollTop;
+    this.focus(this.listed.indexOf(row));
+  }
+
+  /** Brings a row into the table's own view, and leaves the page where it is. */
+  lineAt(index) {
+    this.extend(index + BATCH / 2);
+    const line = this.body.children[index];
+    for (const one of this.body.querySelectorAll('[tabindex="0"]')) one.tabIndex = -1;
+    line.tabIndex = 0;
+    const view = this.element;
+    const top = line.offsetTop - this.head.offsetHeight;
+    const bottom = line.offsetTop + line.offsetHeight - view.clientHeight;
+    view.scrollTop = Math.min(top, Math.max(bottom, view.scrollTop));
+    return line;
+  }
+
+  focus(index) {
+    if (index >= 0 && index < this.listed.length) this.lineAt(index).focus();
+  }
+
+  /** Marks a row as the chosen one, and opens the rows above it. */
+  reveal(row) {
+    this.state.chosen = nameOf(row);
+    if (!this.listed.includes(row)) {
+      for (let one = row.parent; one; one = one.parent) this.state.toggled.set(nameOf(one), true);
+      this.refresh();
+    }
+    this.body.querySelector('[aria-selected="true"]')?.setAttribute("aria-selected", "false");
+    const index = this.listed.indexOf(row);
+    if (index >= 0) this.lineAt(index).setAttribute("aria-selected", "true");
+  }
+
+  pick(row) {
+    if (!this.choose) return;
+    this.reveal(row);
+    this.choose(row);
+  }
+
+  onKey(event) {
+    const index = event.target.sectionRowIndex;
+    const row = this.listed[index];
+    if (!row || event.altKey || event.ctrlKey || event.metaKey) return;
+    const last = this.listed.length - 1;
+    const isOpen = row.children.length > 0 && this.isOpen(row);
+    const actions = {
+      ArrowDown: () => this.focus(index + 1),
+      ArrowUp: () => this.focus(index - 1),
+      PageDown: () => this.focus(Math.min(index + 10, last)),
+      PageUp: () => this.focus(Math.max(index - 10, 0)),
+      Home: () => this.focus(0),
+      End: () => this.focus(last),
+      Enter: () => this.pick(row),
+      " ": () => this.pick(row),
+    };
+    if (this.isTree) {
+      actions.ArrowRight = () =>
+        isOpen ? this.focus(index + 1) : row.children.length && this.toggle(row);
+      actions.ArrowLeft = () =>
+        isOpen ? this.toggle(row) : this.focus(this.listed.indexOf(row.parent));
+    }
+    if (!Object.hasOwn(actions, event.key)) return;
+    event.preventDefault();
+    actions[event.key]();
+  }
+}
+
+/** A view as a card: its title, what it comes to, its rows and its notes. */
+export function tableCard(data, options = {}) {
+  const table = data.rows.length ? new Table(data, options) : null;
+  const search = data.rows.length > 20 && table.searchBox("Search");
+  const top = el("div", { class: "toolbar" }, el("h2", {}, data.title), search);
+  return card(top, lines(data.lines), table?.element, notes(data.notes));
+}
+
+/** A row's figures as lines for a tooltip. */
+export function describe(data, row, keys) {
+  return keys.map((key) => {
+    const index = data.columns.findIndex((column) => column.key === key);
+    return index >= 0 && row.cells[index] && `${data.columns[index].label}: ${row.cells[index]}`;
+  });
+}

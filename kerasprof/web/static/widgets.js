@@ -1,0 +1,86 @@
+// The small pieces that pages are made of.
+
+import { el } from "./dom.js";
+import { explain, term } from "./tooltip.js";
+
+export function card(title, ...children) {
+  const heading = typeof title === "string" ? el("h2", {}, title) : title;
+  return el("section", { class: "card" }, heading, ...children);
+}
+
+export function heading(title, meaning) {
+  return el("h2", {}, term(title, meaning));
+}
+
+export function columns(...cards) {
+  return el("div", { class: "columns" }, ...cards);
+}
+
+export function lines(texts, kind = "line") {
+  return texts.map((text) => el("p", { class: kind }, text));
+}
+
+export function notes(texts) {
+  return lines(texts, "note");
+}
+
+/** Stands where a chart or a page would, and says why it doesn't. */
+export function notice(...children) {
+  const paragraphs = children.flat().map((one) => (one instanceof Node ? one : el("p", {}, one)));
+  return el("div", { class: "notice", role: "status" }, paragraphs);
+}
+
+export function tiles(figures) {
+  const tile = ({ label, meaning, value, detail }) =>
+    el(
+      "div",
+      { class: "tile" },
+      el("div", { class: "label" }, term(label, meaning)),
+      el("div", { class: "value" }, value),
+      el("div", { class: "detail" }, detail),
+    );
+  return el("div", { class: "tiles" }, figures.map(tile));
+}
+
+/** Items have `name` and `colour`, and may have `meaning` and a `mark` in place of the square. */
+export function legend(items) {
+  const item = ({ name, meaning, colour, mark = "■" }) =>
+    el(
+      "span",
+      {},
+      el("span", { class: "mark", style: `color:${colour}`, "aria-hidden": "true" }, mark),
+      term(name, meaning),
+    );
+  return el("div", { class: "legend" }, items.map(item));
+}
+
+export function switcher(label, names, chosen, choose) {
+  const buttons = names.map((name) => {
+    const onclick = () => {
+      for (const one of buttons) one.setAttribute("aria-pressed", one.textContent === name);
+      choose(name);
+    };
+    return el("button", { "aria-pressed": String(name === chosen), onclick }, name);
+  });
+  return el("div", { class: "switcher", role: "group", "aria-label": label }, buttons);
+}
+
+/** `options` are pairs of a value and its label. */
+export function picker(label, options, chosen, choose) {
+  const select = el(
+    "select",
+    { "aria-label": label, onchange: () => choose(select.value) },
+    options.map(([value, text]) => el("option", { value }, text)),
+  );
+  select.value = chosen;
+  return el("label", { class: "picker" }, label, select);
+}
+
+export function searchBox(label, value, search) {
+  const attributes = { type: "search", placeholder: label, "aria-label": label, value };
+  return el("input", { ...attributes, oninput: (event) => search(event.target.value) });
+}
+
+export function button(text, meaning, onclick) {
+  return explain(el("button", { "aria-label": meaning, onclick }, text), meaning);
+}

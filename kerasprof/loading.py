@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kerasprof import storage
+from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
 
@@ -22,7 +23,7 @@ def load(path: str | os.PathLike[str]) -> Profile:
     has none, it gives the latest trace, as Keras's own TensorBoard callback writes them.
     """
     if not isinstance(path, str | os.PathLike):
-        raise KerasProfError(f"load takes a path, not a {type(path).__name__}.")
+        raise KerasProfError(f"load takes a path, not {type(path).__name__}.")
     path = Path(path).expanduser()
     try:
         return _load_folder(path) if path.is_dir() else _load_file(path)
@@ -31,6 +32,7 @@ def load(path: str | os.PathLike[str]) -> Profile:
         raise KerasProfError(f"Can't read {path}: {reason}. Check the path.") from None
 
 
+@collector_paused()
 def _load_file(path: Path) -> Profile:
     is_profile = path.suffix.lower() == storage.SUFFIX
     limit = storage.MAX_PROFILE_BYTES if is_profile else MAX_TRACE_BYTES

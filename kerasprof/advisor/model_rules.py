@@ -37,7 +37,7 @@ def expensive_layer(profile: Profile) -> Finding:
     evidence = f"The layer {layer.path} takes {of_the_step(profile, time)}"
     if layer.flops:
         evidence += f" for {count(layer.flops)} FLOPs"
-    return finding(evidence, layer.self_ms, _make_smaller(layer))
+    return finding(evidence, time, _make_smaller(layer))
 
 
 def _make_smaller(layer: Layer) -> str:

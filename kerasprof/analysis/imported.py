@@ -128,8 +128,9 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
     profile.device = (
         ", ".join(n for n, d in profile.devices.items() if n != HOST and d.kernel_ms) or HOST
     )
-    profile.unknown.pop("FLOPs", None)
-    profile.unknown["FLOPs, parameters and calls"] = "a framework's trace has no model in it"
+    profile.unknown["FLOPs"] = profile.unknown["parameters and calls"] = (
+        "a framework's trace has no model in it"
+    )
     if profile.breakdown["optimizer"] and not scopes.has_marks:
         profile.unknown["optimizer time by layer"] = "the optimizer's ops name no layer"
         for layer in profile.layers:

@@ -8,9 +8,10 @@ from kerasprof.analysis.memory_estimate import Lifetime, estimate, model_inputs,
 from kerasprof.analysis.memory_use import Block, blocks_by_step, curve, peak, thinned
 from kerasprof.analysis.model_tree import ModelTree, Placement
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.profile import PASSES, Profile
+from kerasprof.profile import PASSES, Layer, Op, Profile
 from kerasprof.resources import Alive
 from kerasprof.traces.program import Program
+from kerasprof.traces.records import HOST
 
 _ALIVE_LISTED = 200
 
@@ -80,6 +81,8 @@ def add_measured(
         profile.unknown["measured memory by layer"] = (
             "a compiled program allocates for all its ops at once"
         )
+    if device == HOST and any(s.trace.large_allocations_only for s in times.recording.segments):
+        _forget_unseen(profile)
     step, blocks = max(steps, key=lambda pair: peak(pair[1]))
     batch = max(
         (sum(t.bytes or 0 for t in model_inputs(program)) for program in programs), default=0
@@ -105,6 +108,16 @@ def add_measured(
         )
     if memory.estimated_peak_bytes is None and profile.batch_size:
         _estimate_from_blocks(profile, rows, blocks, batch)
+
+
+def _forget_unseen(profile: Profile) -> None:
+    profile.unknown["measured memory of small tensors"] = (
+        "on a CPU TensorFlow records only blocks of 256 kB or more, so measured bytes are lower bounds"
+    )
+    rows: list[Layer | Op] = [*profile.layers, profile.outside_layers, *profile.ops]
+    for row in rows:
+        if not row.requested_bytes:
+            row.requested_bytes = row.peak_bytes = row.held_bytes = None
 
 
 def _add_by_op(profile: Profile, rows: LayerRows, steps: list[list[Block]]) -> None:

@@ -63,7 +63,7 @@ def estimate(program: Program, weight_sizes: Collection[int]) -> Estimate | None
                 buffer.keeper = node.owner
         from_batch = part != "optimizer" and (gradient or any(s in batched for s in sources))
         for tensor, size in _allocated(node, lambda t: buffers[group(t.id)].bytes > 0):
-            if size is None and part in ("forward", "backward") and (tensor.shape is not None):
+            if size is None and part in ("forward", "backward") and "float" in tensor.dtype:
                 return None
             buffer = buffers[group(tensor.id)]
             buffer.bytes += size or 0

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from kerasprof.backends.protocol import Backend
+from kerasprof.collector import collector_paused
 from kerasprof.config.schema import Config
 from kerasprof.config.windows import describe_steps
 from kerasprof.errors import warn
@@ -164,6 +165,7 @@ class Reporter:
                     f"in epoch {window.epoch}. Choose an earlier epoch.",
                 )
 
+    @collector_paused()
     def _report(self, phase: "Phase", target: Target, partial: bool) -> None:
         takes = self.tracing.takes[target]
         with self._publisher.progress(f"kerasprof: reading {describe_steps(target.numbers)}"):

@@ -103,6 +103,7 @@ class Trace:
     device_steps: dict[str, list[StepSpan]] = field(default_factory=dict)
     """Steps as a viewer derived them for a device, for traces with none on the host."""
     allocations: list[Allocation] = field(default_factory=list)
+    large_allocations_only: bool = False
     stages: list[Stage] = field(default_factory=list)
     devices: dict[str, DeviceInfo] = field(default_factory=dict)
     branch_runs: dict[tuple[str, int], int] = field(default_factory=dict)

@@ -317,6 +317,8 @@ class HostReader:
             if sign > 0 and (i := bisect_right(starts, time) - 1) >= 0 and time <= ops[i][1]:
                 op = self._table.tensorflow(*ops[i][2:], self._main.scopes.at(ops[i][0]))
                 op_end = ops[i][1]
+            if stats.get("allocator_name") == "mklcpu":
+                self._trace.large_allocations_only = True
             gpu = re.match(r"GPU_(\d+)", str(stats.get("allocator_name")))
             device = f"GPU:{gpu[1]}" if gpu else HOST
             allocation = Allocation(time, address, sign * size, device, op, op_end)

@@ -171,5 +171,6 @@ def _moved_bytes(node: Node) -> float | None:
         # Where outputs aren't recorded, the largest input stands in for them.
         largest = sorted(node.inputs, key=lambda tensor: tensor.bytes or 0)[-1:]
         tensors = (*node.inputs, *(outputs or largest))
-    sizes = [tensor.bytes for tensor in tensors]
+    # A list of axes or sizes is a few bytes, whether or not its length is known.
+    sizes = [0 if t.shape == (None,) and t.dtype == "int32" else t.bytes for t in tensors]
     return None if None in sizes else sum(sizes)  # type: ignore[arg-type]

@@ -183,7 +183,7 @@ class JaxprWalker:
                 and call.parent in runs
                 and _layer(call.scope) not in with_ops
             ):
-                runs[serial] = runs[call.parent]  # type: ignore[index]
+                runs[serial] = runs[call.parent]
         calls = []
         for serial in sorted(runs.keys() & traced_calls.keys()):
             call = traced_calls[serial]

@@ -1,0 +1,41 @@
+"""Run every benchmark, each in its own process, on each backend that it is for.
+
+python benchmarks/run.py [NAME ...]
+
+Needs `pip install -e ".[benchmarks]"`, and an idle machine for about an hour on two cores.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ALL = ("tensorflow", "jax", "torch")
+RUNS = [
+    *((backend, "overhead") for backend in ALL),
+    ("tensorflow", "overhead", "--mode", "eager", "mlp", "resnet50"),
+    ("tensorflow", "scaling"),
+    *(
+        (backend, name)
+        for name in ("attribution", "owners", "costs", "whole_models")
+        for backend in ALL
+    ),
+    *(("tensorflow", name) for name in ("advice", "diff_noise", "page_load")),
+]
+
+
+def main(names=()):
+    failed = False
+    for backend, name, *arguments in RUNS:
+        if not names or name in names:
+            print(f"\n== {name} on {backend}", flush=True)
+            command = [sys.executable, Path(__file__).with_name(f"{name}.py"), *arguments]
+            failed |= (
+                subprocess.run(command, env={**os.environ, "KERAS_BACKEND": backend}).returncode
+                != 0
+            )
+    return int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

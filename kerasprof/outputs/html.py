@@ -1,8 +1,9 @@
 """The pages as one file, which opens offline and fetches nothing."""
 
 import base64
+import functools
+import gzip
 import html
-import re
 from collections.abc import Sequence
 
 import msgspec
@@ -18,9 +19,12 @@ from kerasprof.web.pages.compare import compare_data
 MOST_WORKERS = 8
 """Each worker's pages add to the file's size. All workers are in the overview's table anyway."""
 
+# Beyond this many characters a page is gzipped, which keeps the file small enough to attach.
+_MOST_PLAIN = 50_000
+
 # The browser itself then refuses any request, whatever a script might ask for.
 _POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline' data:; style-src 'unsafe-inline'; "
+    "default-src 'none'; script-src 'unsafe-inline' data: blob:; style-src 'unsafe-inline'; "
     "img-src data: blob:; base-uri 'none'; form-action 'none'"
 )
 _PAGE = """<!DOCTYPE html>
@@ -37,7 +41,6 @@ _PAGE = """<!DOCTYPE html>
 <body>
 <noscript>This report needs JavaScript. For plain text, run kerasprof show.</noscript>
 {data}
-<script>{plotly}</script>
 <script type="module">import "kerasprof/file.js";</script>
 </body>
 </html>
@@ -63,11 +66,7 @@ def render(
         style=files["style.css"],
         modules=_json({"imports": _modules(files)}),
         # A tag for each page, so that the browser parses only the one that is open.
-        data="\n".join(
-            f'<script type="application/json" id="data-{name}">{_json(value)}</script>'
-            for name, value in data.items()
-        ),
-        plotly=re.sub(r"<(?=/script|!--)", r"\\x3c", plotly_script(), flags=re.IGNORECASE),
+        data="\n".join([*(_tag(name, value) for name, value in data.items()), _plotly()]),
     ).encode()
 
 
@@ -77,6 +76,23 @@ def _choices(profile: Profile, side: str) -> list[tuple[str, Profile]]:
         (side + (f"worker {one.worker}" if others else what_was_profiled(one)), one)
         for one in (profile, *others)
     ]
+
+
+def _tag(name: str, value: object) -> str:
+    text = _json(value)
+    if len(text) > _MOST_PLAIN:
+        return _packed(name, text)
+    return f'<script type="application/json" id="data-{name}">{text}</script>'
+
+
+def _packed(name: str, text: str) -> str:
+    packed = base64.b64encode(gzip.compress(text.encode(), compresslevel=4, mtime=0)).decode()
+    return f'<script type="application/gzip" id="data-{name}">{packed}</script>'
+
+
+@functools.cache
+def _plotly() -> str:
+    return _packed("plotly", plotly_script())
 
 
 def _json(value: object) -> str:

@@ -9,7 +9,7 @@ from kerasprof.views import Table
 from kerasprof.views.units import format_value, printable
 from kerasprof.web.tables import Data
 
-MOST_SIBLINGS = 40
+MOST_SIBLINGS = 32
 """More boxes than this side by side are slivers, so the smallest share one box."""
 
 
@@ -30,14 +30,23 @@ def kinds(rows: list[dict[str, Any]]) -> tuple[list[str], list[int]]:
     # An imported trace has no classes, and `dense_3` is most likely of a kind with `dense`.
     names = [row.get("type") or re.sub(r"_\d+$", "", row["path"].split("/")[-1]) for row in rows]
     cost: Counter[str] = Counter()
+    uses = Counter(names)
     for name, row in zip(names, rows, strict=True):
-        cost[name] += row.get("self_ms") or row.get("self_flops") or 0
-    ranks = {name: rank for rank, (name, _) in enumerate(cost.most_common())}
+        cost[name] += row.get("time_ms") or row.get("flops") or 0
+    # A wrapper that is there once needs no colour to be told from others.
+    wrappers = {
+        name
+        for name, row, after in zip(names, rows, rows[1:], strict=False)
+        if uses[name] == 1 and after["depth"] > row["depth"]
+    }
+    ranks = {
+        n: rank for rank, n in enumerate(sorted(cost, key=lambda n: (n in wrappers, -cost[n])))
+    }
     return list(ranks), [ranks[name] for name in names]
 
 
 def icicle(
-    model: str, table: Table, parents: list[int | None], kind_of: list[int], key: str, own: str
+    table: Table, parents: list[int | None], kind_of: list[int], key: str, own: str
 ) -> list[Data]:
     """Parents come before their children. Empty if no layer has any of this measure."""
     column = next(column for column in table.columns if column.key == key)
@@ -55,7 +64,8 @@ def icicle(
         if len(boxes) <= MOST_SIBLINGS:
             return boxes
         rest = boxes[MOST_SIBLINGS - 1 :]
-        return [*boxes[: MOST_SIBLINGS - 1], together(f"{len(rest):,} more", rest)]
+        kind = rest[0].kind if len({box.kind for box in rest}) == 1 else None
+        return [*boxes[: MOST_SIBLINGS - 1], together(f"{len(rest):,} more", rest, kind=kind)]
 
     def arranged(boxes: list[_Box]) -> list[_Box]:
         """A long flat list, as ResNet50 is, gets a level for the layers' classes."""
@@ -83,7 +93,7 @@ def icicle(
         box.inside = arranged(boxes[::-1])
         inner[parents[index]].append(box)
     top = inner[None][::-1]
-    root = together(printable(model) or "All layers", top, inside=arranged(top))
+    root = together("All layers", top, inside=arranged(top))
     return _flattened(root) if root.width else []
 
 

@@ -1,11 +1,15 @@
 """The ops that the Layers page lists for the layer that is chosen."""
 
+from collections import defaultdict
+
 from kerasprof.profile import PASSES, Profile
 from kerasprof.views import Column, Query, Table
 from kerasprof.views.catalog import VIEWS
 from kerasprof.views.work import grouped, workload_of
 from kerasprof.web.tables import Data, add_reasons, table_data
 
+_MOST_ROWS = 20_000
+_LEAST_FOR_A_LAYER = 5
 _SHAPES = [
     Column("inputs", "Inputs", "text", "The type and shape of each tensor that it reads"),
     Column("outputs", "Outputs", "text", "The type and shape of each tensor that it writes"),
@@ -38,6 +42,8 @@ def layer_ops(profile: Profile) -> Data:
         rows.append(row)
     rows.sort(key=lambda row: (row.get("time_ms") or 0, row.get("flops") or 0), reverse=True)
 
+    rows = _cut(rows, max(_MOST_ROWS // (len(profile.layers) + 1), _LEAST_FOR_A_LAYER))
+
     known = {column.key: column for column in (*VIEWS["ops"].columns, *_SHAPES)}
     keys = ("type", "part", "time_ms", "calls", "flops", "inputs", "outputs", "name")
     table = Table("Ops", [known[key] for key in keys if any(key in row for row in rows)], rows)
@@ -46,3 +52,20 @@ def layer_ops(profile: Profile) -> Data:
     for shown, row in zip(data["rows"], rows, strict=True):
         shown["layers"] = row["chain"] or [-1]
     return data
+
+
+def _cut(rows: list[Data], most: int) -> list[Data]:
+    """In a model of thousands of layers, the least of each layer's ops share one row."""
+    by_layer = defaultdict(list)
+    kept = []
+    for row in rows:
+        by_layer[row["chain"]].append(row)
+        if len(by_layer[row["chain"]]) <= most:
+            kept.append(row)
+    for chain, own in by_layer.items():
+        if rest := own[most:]:
+            kept.append({"type": f"({len(rest):,} more)", "chain": chain})
+            for key in ("time_ms", "calls", "flops"):
+                if figures := [row[key] for row in rest if key in row]:
+                    kept[-1][key] = None if None in figures else sum(figures)
+    return kept

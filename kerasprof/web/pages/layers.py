@@ -47,7 +47,7 @@ def build(profile: Profile) -> Data:
         "kinds": texts(names),
         "measures": [
             _measure(profile, table, name, keys)
-            | {"nodes": icicle(profile.model, table, parents, kind_of, keys[0], own)}
+            | {"nodes": icicle(table, parents, kind_of, keys[0], own)}
             for name, own, keys in measures
         ],
         "ops": layer_ops(profile),

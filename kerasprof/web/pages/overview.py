@@ -16,6 +16,7 @@ _SPLIT = {
     "copy_ms": ("Copies", "Transfers to, from and within an accelerator"),
     "rest_ms": ("No op running", "Python, dispatch, callbacks and compiling"),
 }
+_NOTABLE_WAIT = 0.02
 _BREAKDOWN = {
     "part": "A part of the step. The parts add up to it",
     "time_ms": "Its share of the wall clock, as a mean over the traced steps",
@@ -26,7 +27,8 @@ _BREAKDOWN = {
 def build(profile: Profile, views: Sequence[Query] | None) -> Data:
     report = report_of(profile, views)
     tables = list(report.tables)
-    if profile.input_stages and not any(query.view == "input" for query in views or ()):
+    waits = (profile.breakdown["input"] or 0) > _NOTABLE_WAIT * (profile.step_ms or 0)
+    if waits and profile.input_stages and not any(query.view == "input" for query in views or ()):
         tables.append(profile.view("input"))
     facts = [*summary.flops_line(profile).splitlines(), summary.replicas_line(profile)]
     return {

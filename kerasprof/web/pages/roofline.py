@@ -12,10 +12,12 @@ from kerasprof.web.terms import TERMS
 def build(profile: Profile) -> Data:
     table, data = view_data(profile, Query("cost"))
     blocks = {layer.parent for layer in profile.layers}
+    # A layer with next to no time would only stretch the axes.
+    least = 0.01 / max(len(table.rows), 100)
     points, left_out = [], 0
     for index, row in enumerate(table.rows):
         rate = gflops_per_second(row.get("all_flops"), row.get("time_ms"))
-        if not (rate and row.get("intensity")):
+        if not (rate and row.get("intensity")) or (row["share"] or 1) < least:
             left_out += bool(row.get("time_ms"))
             continue
         at_least = ">=" * bool(row.get("lower_bound"))
@@ -33,9 +35,11 @@ def build(profile: Profile) -> Data:
     notes = []
     if points and left_out:
         notes.append(
-            f"Not drawn: {plural(left_out, 'layer')} with time, but with no arithmetic or with "
-            "unknown bytes. They are in the table."
+            f"Only in the table: {plural(left_out, 'layer')} with next to no time, no arithmetic, "
+            "or unknown bytes."
         )
+    if any((row.get("memory_efficiency") or 0) > 1 for row in table.rows):
+        notes.append("A layer can lie above the slope if its data stays in a cache.")
     if not points:
         missing = ["flops"] * (profile.flops is None) + ["time_ms"] * (profile.step_ms is None)
         notes = why_unknown(profile, missing) or ["No layer has both a time and arithmetic."]
@@ -69,7 +73,7 @@ def _roofs(profile: Profile, intensities: list[float]) -> Data:
     bandwidth = peaks.bytes_per_second
     ridges = [rate / bandwidth for rate in peaks.flops_per_second.values() if bandwidth]
     across = [*intensities, *ridges] or [1.0]
-    left, right = min(across) / (2 if intensities else 30), max(across) * 3
+    left, right = min(across) / 2, max(across) * 3
     left = min([left, *(ridge / 8 for ridge in ridges)])
     roofs = []
     for dtype, rate in peaks.flops_per_second.items():
@@ -78,6 +82,6 @@ def _roofs(profile: Profile, intensities: list[float]) -> Data:
         roofs.append({"label": f"{printable(dtype)} peak, {count(rate)}FLOP/s", "x": xs, "y": ys})
     slope = None
     if bandwidth and ridges:
-        x = (left * min(ridges)) ** 0.5
+        x = min(ridges) / 3
         slope = {"label": f"bandwidth, {size(bandwidth)}/s", "x": x, "y": x * bandwidth / 1e9}
     return {"roofs": roofs, "slope": slope}

@@ -58,17 +58,18 @@ def _in_order(name: str) -> list[str]:
 
 
 def _lanes(tracks: list[str], slices: list[Slice], origin_us: float) -> list[Data]:
-    """Slices of one track that overlap, as a loop and its body do, get lanes of their own."""
+    """Ops of one track that overlap, as a loop and its body do, get lanes of their own."""
     lanes: dict[int, list[list[Slice]]] = defaultdict(list)
     for piece in sorted(slices, key=lambda piece: (piece.start_us, -piece.duration_us)):
         for lane in lanes[piece.track]:
             # A tracer's rounding lets neighbours overlap by a fraction of a microsecond.
-            if lane[-1].start_us + lane[-1].duration_us <= piece.start_us + 0.5:
+            is_free = lane[-1].start_us + lane[-1].duration_us <= piece.start_us + 0.5
+            if is_free or tracks[piece.track] in TERMS["part"]:
                 lane.append(piece)
                 break
         else:
             lanes[piece.track].append([piece])
-    order = sorted(lanes, key=lambda t: (tracks[t] not in TERMS["part"], _in_order(tracks[t])))
+    order = sorted(lanes, key=lambda t: (tracks[t] in TERMS["part"], _in_order(tracks[t])))
     return [
         {
             "name": "" if depth else printable(tracks[track]),

@@ -7,6 +7,15 @@ import { notice } from "./widgets.js";
 
 const CONFIG = { displayModeBar: false, responsive: true, showTips: false, typesetMath: false };
 
+let loading;
+
+/** Plotly takes most of a second to start, so only the charts wait for it. */
+export function loadPlotly(address) {
+  const include = (src) =>
+    new Promise((done) => document.head.append(el("script", { src, onload: done, onerror: done })));
+  loading = Promise.resolve(address).then(include);
+}
+
 /** Plotly reads tags in its labels, so every name passes through here. */
 export function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -23,6 +32,7 @@ export function axis(title, more = {}) {
     gridcolor: ink("grid"),
     zerolinecolor: ink("border"),
     automargin: true,
+    ticklabelstandoff: 4,
     fixedrange: true,
     ...more,
   };
@@ -32,7 +42,7 @@ export function axis(title, more = {}) {
 export function nameAxis(names, more = {}) {
   return axis("", {
     tickvals: names.map((_, index) => index),
-    ticktext: names.map((name) => `${plain(shortened(name, 34))} `),
+    ticktext: names.map((name) => plain(shortened(name, 34))),
     range: [names.length - 0.5, -0.5],
     showgrid: false,
     zeroline: false,
@@ -50,6 +60,7 @@ export function chartBox(label, height) {
  * handlers by Plotly's names for its events. Both are taken from the first drawing only.
  */
 export async function draw(box, traces, layout, { tip, on = {}, config } = {}) {
+  await loading;
   if (!window.Plotly) {
     fill(box, notice("The charts need Plotly's JavaScript: pip install plotly"));
     return;

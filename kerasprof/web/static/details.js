@@ -50,7 +50,15 @@ export function details({ table, terms }, row) {
   const read = reader(table, row);
   const facts = FACTS.map(read).filter(({ text }) => text);
   const fact = (one) => [el("dt", {}, term(one.label, one.meaning)), figure("dd", one)];
-  return [el("h2", {}, row.path), passes(read, terms), el("dl", {}, facts.map(fact))];
+  const figures = [...facts, ...PASSES.flatMap(([, ...keys]) => keys.map(read))];
+  const reasons = new Set(figures.flatMap(({ text, why = [] }) => (text === "?" ? why : [])));
+  return [
+    el("h2", {}, row.cells[0]),
+    row.parent && notes([`in ${row.parent.path}`]),
+    passes(read, terms),
+    el("dl", {}, facts.map(fact)),
+    notes([...reasons]),
+  ];
 }
 
 export function opsOf({ ops }, row) {

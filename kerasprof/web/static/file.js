@@ -1,27 +1,43 @@
 // The start of the one-file report, whose data is in the file.
 
 import { App } from "./app.js";
+import { loadPlotly } from "./chart.js";
 import { el, fill } from "./dom.js";
 import { isDark, setDark } from "./theme.js";
 import { button, picker } from "./widgets.js";
 
-function read(name) {
-  const tag = document.getElementById(`data-${name}`);
-  return tag && JSON.parse(tag.textContent);
+function tagOf(name) {
+  return document.getElementById(`data-${name}`);
+}
+
+/** What a tag holds, unpacked if need be. */
+function read(name, type) {
+  const { textContent: text, type: kind } = tagOf(name);
+  const headers = { "Content-Type": type };
+  if (kind !== "application/gzip") return new Response(text, { headers });
+  const characters = atob(text);
+  const bytes = new Uint8Array(characters.length);
+  for (let at = 0; at < bytes.length; at++) bytes[at] = characters.charCodeAt(at);
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"));
+  return new Response(stream, { headers });
 }
 
 function load(page) {
-  if (page !== "compare") return read(`${page}-${chosen}`);
+  if (page !== "compare") return read(`${page}-${chosen}`, "application/json").json();
+  if (tagOf(page)) return read(page, "application/json").json();
   const how = el(
     "pre",
     {},
     "kerasprof view BEFORE AFTER\nkerasprof export BEFORE AFTER -o report.html",
   );
-  return read(page) ?? { error: ["This report has one profile. To compare two, give both:", how] };
+  return { error: ["This report has one profile. To compare two, give both:", how] };
 }
 
 function showControls(page) {
-  const profiles = read("profiles").map((label, index) => [String(index), label]);
+  const profiles = JSON.parse(tagOf("profiles").textContent).map((label, index) => [
+    String(index),
+    label,
+  ]);
   const choose = (index) => {
     chosen = index;
     app.show();
@@ -39,10 +55,10 @@ function changeTheme(dark) {
 }
 
 function wantedPage() {
-  return (
-    location.hash.slice(1) || (document.getElementById("data-compare") ? "compare" : "overview")
-  );
+  return location.hash.slice(1) || (tagOf("compare") ? "compare" : "overview");
 }
+
+loadPlotly(read("plotly", "text/javascript;charset=utf-8").blob().then(URL.createObjectURL));
 
 let chosen = "0";
 const app = new App(load, (page) => {

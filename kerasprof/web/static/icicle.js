@@ -5,14 +5,15 @@ import { el, fill } from "./dom.js";
 import { GREY, HUES, ink, tint } from "./theme.js";
 import { legend, notice } from "./widgets.js";
 
-const LEVELS = 5;
+const LEVELS = 4;
+const WRAPPER = 0.9;
 
 export class Icicle {
   /** `choose` is told of the row of a box that is clicked, and `describe` gives a row's tooltip. */
   constructor(kinds, choose, describe) {
     Object.assign(this, { kinds, choose, describe });
     this.colours = [...HUES, GREY].map((hue) => tint(hue, 0.42));
-    this.box = chartBox("The layers, each as tall as its share", 340);
+    this.box = chartBox("The layers, each as tall as its share", 400);
     this.trail = el("nav", { class: "trail", "aria-label": "Zoom" });
     this.key = el("div");
     this.empty = el("div");
@@ -31,9 +32,20 @@ export class Icicle {
       node.above?.inside.push(node);
     }
     this.root = this.nodes[0];
+    // Wrappers that hold nearly everything would each fill a column, and say nothing.
+    const isWrapper = (node) =>
+      node?.inside.length > 0 && node.width > WRAPPER * this.nodes[0].width;
+    while (isWrapper(this.root?.inside[0])) this.root = this.root.inside[0];
     this.box.hidden = !this.root;
     const why = notes.length ? notes : [`${name}: no layer has any.`];
     fill(this.empty, !this.root && notice(why));
+  }
+
+  /** The row of the largest box beside the root. */
+  largest() {
+    let node = this.root?.inside[0];
+    while (node?.row === null) node = node.inside[0];
+    return node?.row;
   }
 
   /** Marks the first of these rows that has a box, and zooms to it if `zoom` or if it is out of sight. */
@@ -116,7 +128,7 @@ export class Icicle {
     };
     const layout = {
       margin: { l: 1, r: 1, t: 1, b: 1 },
-      uniformtext: { minsize: 10, mode: "hide" },
+      uniformtext: { minsize: 9, mode: "hide" },
     };
     const on = { icicleclick: ({ points }) => this.onClick(this.nodes[points[0].id]) };
     await draw(this.box, [trace], layout, { tip, on });

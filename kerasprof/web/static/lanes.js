@@ -1,6 +1,6 @@
 // The timeline's geometry: what to draw of a step's lanes between two times.
 
-const LETTER_PIXELS = 6.8;
+const LETTER_PIXELS = 6.4;
 const HALF = 0.4;
 
 /** Calls `visit` with the position of each slice of `lane` that is in view. */
@@ -39,18 +39,21 @@ export function shapes(lanes, range, pixels, colourOf) {
     path: bars.join(""),
     fillcolor,
     line: { width: 0 },
-    layer: "below",
+    layer: "between",
   }));
 }
 
-/** The first of an op's `names` that fits in its bar. */
+/** The first of an op's `names` that fits in its bar, or else the start of the last. */
 export function labels(lanes, range, pixels, names) {
   const found = [];
   lanes.forEach((lane, y) => {
     eachInView(lane, range, (at) => {
       const [start, end] = [Math.max(lane.start[at], range[0]), Math.min(lane.end[at], range[1])];
       const letters = (((end - start) / (range[1] - range[0])) * pixels - 6) / LETTER_PIXELS;
-      const text = letters >= 3 && names(lane.op[at]).find((name) => name.length <= letters);
+      if (letters < 4) return;
+      const all = names(lane.op[at]);
+      const cut = letters >= 8 && `${all.at(-1).slice(0, letters - 1)}…`;
+      const text = all.find((name) => name.length <= letters) ?? cut;
       if (text) found.push({ x: (start + end) / 2, y, text, op: lane.op[at] });
     });
   });

@@ -8,12 +8,6 @@ import { card, heading, notes, notice, switcher } from "./widgets.js";
 
 const HOW = "A box is as tall as its share. Click one to zoom in, and the leftmost to zoom out.";
 
-function costliest({ columns, rows }, key) {
-  const index = columns.findIndex((column) => column.key === key);
-  const size = (row) => (row.children.length ? -1 : (row.values[index] ?? 0));
-  return rows.reduce((best, row) => (size(row) > size(best) ? row : best));
-}
-
 export async function layers(root, data, state) {
   const { rows } = data.table;
   if (!rows.length) {
@@ -72,7 +66,7 @@ export async function layers(root, data, state) {
     ops,
   );
   showMeasure();
-  const first = rows.find((row) => row.path === state.chosen) ?? costliest(data.table, measure.key);
+  const first = rows.find((row) => row.path === state.chosen) ?? rows[icicle.largest() ?? 0];
   table.reveal(first);
   await choose(first, false);
 }

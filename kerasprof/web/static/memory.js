@@ -62,7 +62,7 @@ export async function memory(root, data, state, openLayer) {
       ),
     ),
     data.table && tableCard(data.table, { state }),
-    data.atPeak && tableCard(data.atPeak, { bar: "peak_share" }),
+    data.atPeak && tableCard(data.atPeak),
   );
   await Promise.all([
     bars.isConnected && drawByLayer(bars, byLayer, openLayer),

@@ -39,7 +39,11 @@ function drawSteps(box, { numbers, totals, series, untraced }) {
   const level = untraced && { y0: untraced.value, y1: untraced.value };
   const layout = {
     barmode: "stack",
-    xaxis: axis("Step number", { type: "category", range: [-0.5, numbers.length - 0.5] }),
+    xaxis: axis("Step number", {
+      type: "category",
+      showgrid: false,
+      range: [-0.5, numbers.length - 0.5],
+    }),
     yaxis: axis("Time (ms)", { rangemode: "tozero", exponentformat: "none" }),
     shapes: level ? [{ type: "line", xref: "paper", x0: 0, x1: 1, ...level, line }] : [],
   };
@@ -71,22 +75,19 @@ export async function overview(root, data) {
   const box = chartBox("The time of each traced step", 230);
   const hasRun = data.run?.rows.length > 0;
   const remarks = [...data.facts, ...data.remarks, ...(hasRun ? [] : (data.run?.notes ?? []))];
+  const isNew = (line) => !data.steps?.lines.includes(line);
   const asCard = (table) => tableCard(table, { bar: "share" });
   fill(
     root,
     lines(data.warnings, "warning"),
     tiles(data.tiles),
     data.steps && columns(stepsCard(data.steps, box), data.breakdown && asCard(data.breakdown)),
+    adviceCard(data.advice),
     columns(
-      adviceCard(data.advice),
-      hasRun &&
-        asCard({
-          ...data.run,
-          lines: data.run.lines.filter((line) => !data.steps?.lines.includes(line)),
-        }),
+      hasRun && asCard({ ...data.run, lines: data.run.lines.filter(isNew) }),
+      remarks.length > 0 && card("About these figures", lines(remarks)),
     ),
     data.tables.map(asCard),
-    remarks.length > 0 && card("About these figures", lines(remarks)),
   );
   if (box.isConnected) await drawSteps(box, data.steps);
 }

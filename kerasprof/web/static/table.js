@@ -8,7 +8,7 @@ import { card, lines, notes, searchBox } from "./widgets.js";
 // Rows are added as they are scrolled to, so that thousands cost no more than these.
 const BATCH = 100;
 // A tree opens as many levels as fit in about this many rows.
-const OPEN_ROWS = 60;
+const OPEN_ROWS = 40;
 
 export class Table {
   /**
@@ -65,7 +65,8 @@ export class Table {
     };
     const sorter = el("button", { onclick, "aria-description": column.meaning }, column.label);
     explain(sorter, column.label, column.meaning);
-    return el("th", { scope: "col", class: column.isText ? "text" : null }, sorter);
+    const kind = column.isText ? "text" : column === this.bar && "bar";
+    return el("th", { scope: "col", class: kind }, sorter);
   }
 
   isOpen(row) {
@@ -125,9 +126,9 @@ export class Table {
       fill(cell, explain(el("span", { class: "term" }, text), text, column.terms[text]));
     } else if (column.isText && text.length > 28) explain(cell, text);
     else if (text.startsWith(">=")) explain(cell, "At least", "Some op could not be counted");
-    if (column === this.bar && this.longest) {
+    if (column === this.bar) {
       cell.classList.add("bar");
-      cell.style.setProperty("--length", (row.values[column.index] ?? 0) / this.longest);
+      cell.style.setProperty("--length", (row.values[column.index] ?? 0) / (this.longest || 1));
     }
     if (isFirst && this.isTree) {
       const onclick = (event) => {

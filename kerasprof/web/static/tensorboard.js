@@ -1,6 +1,7 @@
 // The start of TensorBoard's tab. Addresses are relative to the plugin's, so any prefix works.
 
 import { App } from "./app.js";
+import { loadPlotly } from "./chart.js";
 import { Choice } from "./choice.js";
 import { el, fill } from "./dom.js";
 import { isDark, setDark } from "./theme.js";
@@ -20,9 +21,9 @@ async function get(route, query = {}) {
   }
 }
 
-function include(tag, attributes) {
+function loadStyle(href) {
   return new Promise((done) => {
-    document.head.append(el(tag, { ...attributes, onload: done, onerror: done }));
+    document.head.append(el("link", { rel: "stylesheet", href, onload: done, onerror: done }));
   });
 }
 
@@ -53,8 +54,7 @@ class Tab {
   choice = new Choice();
   listing = { profiles: [], remote: [] };
 
-  constructor(assets) {
-    this.assets = assets;
+  constructor() {
     this.app = new App(
       (page) => this.load(page),
       () => this.showControls(),
@@ -71,13 +71,10 @@ class Tab {
   async load(name) {
     const { shown, baseline } = this.choice;
     this.loaded = this.version();
-    let data;
-    if (!shown) data = { error: this.listing.error ?? howToMakeOne(this.listing.remote) };
-    else if (name !== "compare") data = await get("page", { name, profile: shown.id });
-    else if (baseline) data = await get("page", { name, profile: shown.id, baseline: baseline.id });
-    else data = { error: "There is one profile here. Record a second, and they are compared." };
-    await this.assets;
-    return data;
+    if (!shown) return { error: this.listing.error ?? howToMakeOne(this.listing.remote) };
+    if (name !== "compare") return get("page", { name, profile: shown.id });
+    if (baseline) return get("page", { name, profile: shown.id, baseline: baseline.id });
+    return { error: "There is one profile here. Record a second, and they are compared." };
   }
 
   showControls() {
@@ -110,9 +107,9 @@ class Tab {
 
 export async function render() {
   document.documentElement.lang = "en";
-  const plotly = include("script", { src: "static/plotly.js" });
-  await include("link", { rel: "stylesheet", href: "static/style.css" });
-  const tab = new Tab(plotly);
+  loadPlotly("static/plotly.js");
+  await loadStyle("static/style.css");
+  const tab = new Tab();
   followTheme(() => tab.app.show());
   await tab.follow();
 }

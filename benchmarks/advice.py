@@ -135,7 +135,8 @@ def main():
         )
         said = "silent" if stated is None else f"{stated:.2f}"
         print(
-            f"{case.__name__:18} {ms['before']:12.2f} {ms['after']:9.2f} {ms['before'] - ms['after']:9.2f} {said:>16}",
+            f"{case.__name__:18} {ms['before']:12.2f} {ms['after']:9.2f} "
+            f"{ms['before'] - ms['after']:9.2f} {said:>16}",
             flush=True,
         )
 

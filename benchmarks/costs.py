@@ -61,7 +61,8 @@ def main():
         f"A large Dense: compute efficiency {dense['compute_efficiency']:.0%} (target: 60% to 110%)"
     )
     print(
-        f"A large ReLU: bound by {cost_row(layers.ReLU(name='relu'), (4096, 4096))['bound']} (target: memory)"
+        f"A large ReLU: bound by {cost_row(layers.ReLU(name='relu'), (4096, 4096))['bound']} "
+        "(target: memory)"
     )
     for name, batch_size in (("convnet", 256), ("transformer", 128)):
         estimated, measured = memory_ratio(name, batch_size)
@@ -73,7 +74,8 @@ def main():
         print(f"{name}: estimated peak {estimated / 1e6:.0f} MB, {ratio} (target: 0.8 to 1.2)")
     counting, first_step = counting_share()
     print(
-        f"ResNet50: {counting:.2f} s to count and report, {counting / first_step:.2f} of its first step (target: 0.25)"
+        f"ResNet50: {counting:.2f} s to count and report, {counting / first_step:.2f} of its "
+        "first step (target: 0.25)"
     )
 
 

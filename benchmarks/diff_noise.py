@@ -100,7 +100,8 @@ def main(arguments=()):
     for what, changes in (("Identical", same), ("Planted", planted)):
         sizes = sorted(change.relative for change in changes)
         print(
-            f"{what}: median {statistics.median(sizes):+.1%}, from {sizes[0]:+.1%} to {sizes[-1]:+.1%}"
+            f"{what}: median {statistics.median(sizes):+.1%}, from {sizes[0]:+.1%} to "
+            f"{sizes[-1]:+.1%}"
         )
     print(f"False alarms: {alarms} of {options.pairs}")
     print(f"Caught: {caught} of {options.pairs}, {named} with the layer named first")

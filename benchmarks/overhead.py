@@ -6,6 +6,7 @@ python benchmarks/overhead.py [mlp resnet50 gpt2] [--mode MODE] [--rounds N]
 import argparse
 import contextlib
 import io
+import itertools
 import statistics
 import tempfile
 import time
@@ -36,7 +37,7 @@ def step_ms(model, data, steps, *callbacks):
     clock = Clock()
     model.fit(**data(steps), callbacks=[*callbacks, clock])
     ends = clock.ends[FIRST - 1 :]
-    return 1000 * statistics.median(b - a for a, b in zip(ends, ends[1:], strict=False))
+    return 1000 * statistics.median(b - a for a, b in itertools.pairwise(ends))
 
 
 def in_and_outside_a_window(model, data, steps, rounds):
@@ -60,7 +61,10 @@ def in_and_outside_a_window(model, data, steps, rounds):
     added = statistics.median(
         a - b for a, b in zip(readings["idle"], readings["none"], strict=True)
     )
-    yield f"outside a window: {paired_ratio(readings, 'idle', 'none'):.3f}× a {statistics.median(readings['none']):.3g} ms step ({1000 * added:+.0f} µs)"
+    yield (
+        f"outside a window: {paired_ratio(readings, 'idle', 'none'):.3f}× a "
+        f"{statistics.median(readings['none']):.3g} ms step ({1000 * added:+.0f} µs)"
+    )
     yield f"in a window: {paired_ratio(readings, 'window', 'bare'):.3f}× the bare tracer"
 
 
@@ -91,7 +95,10 @@ def against_tensorboard(model, data, rounds):
             return time.perf_counter() - start
 
         reading = interleaved({"ours": layer_table, "xprof": lambda: xprof_seconds(trace)}, rounds)
-    yield f"trace to layer table: {paired_ratio(reading, 'ours', 'xprof'):.2f}× XProf ({statistics.median(reading['ours']):.2f} s)"
+    yield (
+        f"trace to layer table: {paired_ratio(reading, 'ours', 'xprof'):.2f}× XProf "
+        f"({statistics.median(reading['ours']):.2f} s)"
+    )
     if BACKEND != "tensorflow":  # On JAX, Keras's callback traces only on Python 3.12 and later.
         return
     measures = {
@@ -103,7 +110,10 @@ def against_tensorboard(model, data, rounds):
         name: statistics.median(values) for name, values in interleaved(measures, rounds).items()
     }
     ours_added, theirs_added = (seconds[name] - seconds["none"] for name in ("ours", "theirs"))
-    yield f"added to a run: {ours_added / theirs_added:.2f}× TensorBoard with XProf ({ours_added:.2f} s against {theirs_added:.2f} s)"
+    yield (
+        f"added to a run: {ours_added / theirs_added:.2f}× TensorBoard with XProf "
+        f"({ours_added:.2f} s against {theirs_added:.2f} s)"
+    )
 
 
 def main(arguments=()):

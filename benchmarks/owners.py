@@ -12,7 +12,8 @@ from kerasprof import KerasProfiler
 
 def main(names=("resnet50", "transformer", "conv_lstm")):
     print(
-        f"{'model':12} {'mode':6} {'coverage':>8} {'inferred':>8} {'FLOPs per sample':>28}  convolutions with all passes"
+        f"{'model':12} {'mode':6} {'coverage':>8} {'inferred':>8} {'FLOPs per sample':>28}  "
+        "convolutions with all passes"
     )
     for name in names:
         for mode in MODES:
@@ -27,7 +28,8 @@ def main(names=("resnet50", "transformer", "conv_lstm")):
             )
             flops = f"{p.forward_flops // p.batch_size:,} + {p.backward_flops // p.batch_size:,}"
             print(
-                f"{name:12} {mode:6} {p.coverage:8.3f} {p.inferred:8.3f} {flops:>28}  {whole} of {len(convolutions)}",
+                f"{name:12} {mode:6} {p.coverage:8.3f} {p.inferred:8.3f} {flops:>28}  {whole} "
+                f"of {len(convolutions)}",
                 *p.uncounted_ops,
                 flush=True,
             )

@@ -62,7 +62,8 @@ def main():
             own_cost(*larger, m) / own_cost(10, 10, m) for m in (False, True)
         )
         print(
-            f"ten times the {what}: {time_ratio:.1f}× the time, {memory_ratio:.1f}× the memory (target: 12×)"
+            f"ten times the {what}: {time_ratio:.1f}× the time, {memory_ratio:.1f}× the "
+            "memory (target: 12×)"
         )
 
     def idle():
@@ -72,7 +73,8 @@ def main():
         {"with": lambda: idle_steps(50_000, idle()), "without": lambda: idle_steps(50_000, [])}, 5
     )
     print(
-        f"the hooks of a step outside a window: {each['with'] - each['without']:.1f} µs (target: 20 µs)"
+        f"the hooks of a step outside a window: {each['with'] - each['without']:.1f} µs "
+        "(target: 20 µs)"
     )
     tracemalloc.start()
     grown = -idle_steps(1000, idle()) + idle_steps(1_000_000, idle())

@@ -93,7 +93,8 @@ def gpt2():
 
 
 def main(parts=("applications", "gpt2")):
-    return int(not all([ok for part in parts for ok in globals()[part]()]))
+    results = [ok for part in parts for ok in globals()[part]()]
+    return int(not all(results))
 
 
 if __name__ == "__main__":

@@ -67,7 +67,8 @@ def _load_trace(data: bytes) -> Profile:
         return imported_profile(read_xspace(data, scopes), scopes, backend)
     if not re.match(rb"(\xef\xbb\xbf)?\s*\{", data):
         raise KerasProfError(
-            "This is no profile and no trace. Give a .kprof file, an .xplane.pb, or PyTorch's JSON trace."
+            "This is no profile and no trace. Give a .kprof file, an .xplane.pb, or "
+            "PyTorch's JSON trace."
         )
     found = read_kineto(data.removeprefix(b"\xef\xbb\xbf"), scopes)
     profile = imported_profile(found.trace, scopes, "torch")
@@ -91,7 +92,8 @@ def _load_folder(folder: Path) -> Profile:
     traces = [path for path in files if path.name.endswith(_TRACE_SUFFIXES)]
     if not traces:
         raise KerasProfError(
-            f"There is no profile and no trace in {folder}. Train with KerasProfiler(logdir=...) to make one."
+            f"There is no profile and no trace in {folder}. Train with "
+            "KerasProfiler(logdir=...) to make one."
         )
     return _load_file(max(traces, key=_age))
 

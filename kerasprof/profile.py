@@ -335,7 +335,8 @@ class Profile:
         if len(found) > 1:
             paths = ", ".join(layer.path for layer in found[:5])
             raise KerasProfError(
-                f"{len(found)} layers are named {name_or_path!r}. Give one's path, such as: {paths}."
+                f"{len(found)} layers are named {name_or_path!r}. Give one's path, such as: "
+                f"{paths}."
             )
         if not found:
             raise unknown_name("layer", name_or_path, (layer.path for layer in self.layers))

@@ -2,6 +2,7 @@
 
 import gzip
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,9 @@ FORMAT = "kerasprof"
 FORMAT_VERSION = 1
 SUFFIX = ".kprof"
 MAX_PROFILE_BYTES = 512 << 20
+MAX_LAYER_DEPTH = 200
+
+_KEPT_WHILE_MEASURING = 64 << 20
 
 
 @dataclass
@@ -50,19 +54,27 @@ def unzip(data: bytes, name: object, limit: int) -> bytes:
     """`data` itself if it isn't gzipped. Stops at `limit`, however well the rest is compressed."""
     if not data.startswith(b"\x1f\x8b"):
         return data
+    size = 0
+    pieces: list[bytes] = []
+    for piece in _unzipped(data, name):
+        size += len(piece)
+        if size > limit:
+            raise KerasProfError(f"{name} unpacks to over {limit >> 20} MiB. Trace fewer steps.")
+        # A large file is measured first and kept only then, so that refusing one takes no memory.
+        pieces = [*pieces, piece] if size <= _KEPT_WHILE_MEASURING else []
+    return b"".join(pieces if size <= _KEPT_WHILE_MEASURING else _unzipped(data, name))
+
+
+def _unzipped(data: bytes, name: object) -> Iterator[bytes]:
     stream = zlib.decompressobj(wbits=31)
-    pieces, size = [], 0
     try:
-        while not stream.eof and size <= limit:
-            pieces.append(stream.decompress(data, 1 << 24))
-            size, data = size + len(pieces[-1]), stream.unconsumed_tail
-            if not pieces[-1] and not stream.eof:
+        while not stream.eof:
+            piece, data = stream.decompress(data, 1 << 24), stream.unconsumed_tail
+            if not piece and not stream.eof:
                 raise KerasProfError(f"{name} is cut short. Copy or record it again.")
+            yield piece
     except zlib.error:
         raise KerasProfError(f"{name} is damaged. Copy or record it again.") from None
-    if size > limit:
-        raise KerasProfError(f"{name} unpacks to over {limit >> 20} MiB. Trace fewer steps.")
-    return b"".join(pieces)
 
 
 def decode(data: bytes, name: object = "The profile") -> Profile:
@@ -103,8 +115,14 @@ def _check(profile: Profile) -> None:
         raise ValueError("the timeline has an op or a track that isn't there")
     if profile.breakdown.keys() != set(PARTS) or any(op.part not in PARTS for op in profile.ops):
         raise ValueError("the parts of its step aren't those of this format")
-    seen: set[str | None] = {None}
+    depths: dict[str | None, int] = {None: 0}
     for layer in profile.layers:
-        if layer.parent not in seen or layer.path in seen:
+        if layer.parent not in depths or layer.path in depths:
             raise ValueError("its layers don't form a tree")
-        seen.add(layer.path)
+        depths[layer.path] = depths[layer.parent] + 1
+        if depths[layer.path] > MAX_LAYER_DEPTH:
+            raise ValueError(f"its layers are nested over {MAX_LAYER_DEPTH} deep")
+    for worker in profile.worker_profiles:
+        if worker.worker_profiles:
+            raise ValueError("a worker has workers of its own")
+        _check(worker)

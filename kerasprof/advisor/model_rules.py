@@ -34,10 +34,10 @@ def expensive_layer(profile: Profile) -> Finding:
     layer = profile.layers[row]
     if time < max(0.4 * step, 2 * WORTHWHILE_MS, 3 * next_time):
         return None
-    evidence = f"The layer {layer.path} takes {of_the_step(profile, time)}"
+    evidence = f"The layer {layer.path} takes {of_the_step(profile, layer.self_ms or time)}"
     if layer.flops:
         evidence += f" for {count(layer.flops)} FLOPs"
-    return finding(evidence, time, _make_smaller(layer))
+    return finding(evidence, layer.self_ms, _make_smaller(layer))
 
 
 def _make_smaller(layer: Layer) -> str:
@@ -76,7 +76,10 @@ def inefficient_layer(profile: Profile) -> Finding:
     rate_now = f", at {number(layer.gflops_per_second)} GFLOP/s" if layer.gflops_per_second else ""
     change = "Try jit_compile=True, a larger batch_size, or sizes that are multiples of 8"
     if (layer.calls or 1) > 4:
-        change = "It is called many times on small tensors: use a larger batch_size, or unroll=True in an RNN"
+        change = (
+            "It is called many times on small tensors: use a larger batch_size, or "
+            "unroll=True in an RNN"
+        )
     return finding(
         f"The layer {layer.path} takes {of_the_step(profile, time)}{rate_now}, where the device's "
         f"peaks would allow {duration(needed[row])} ({share(needed[row] / time)} of that)",

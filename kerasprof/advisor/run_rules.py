@@ -37,9 +37,10 @@ def input_bound(profile: Profile) -> Finding:
     ):
         return None
     evidence = f"Steps wait for their data: {of_the_step(profile, waited)}"
-    if stage := next((stage for stage in profile.input_stages if stage.is_bottleneck), None):
-        if profile.input_source in ("tf.data", None):
-            evidence += f", and the stage {stage.path} works {duration(stage.self_ms)} for each"
+    stage = next((stage for stage in profile.input_stages if stage.is_bottleneck), None)
+    # Keras wraps other sources in a pipeline of its own, whose stages the user never wrote.
+    if stage and profile.input_source in ("tf.data", None):
+        evidence += f", and the stage {stage.path} works {duration(stage.self_ms)} for each"
     change = _FASTER_INPUT.get(
         profile.input_source or "", "Load batches ahead, on other threads or processes"
     )
@@ -56,7 +57,8 @@ def recompilation(profile: Profile) -> Finding:
     if sum(compile.phase == changes[0].phase for compile in changes) < 3:
         return None
     return finding(
-        f"The step was compiled again {run.recompiles} times, which took {duration(run.recompile_ms)} "
+        f"The step was compiled again {run.recompiles} times, which took "
+        f"{duration(run.recompile_ms)} "
         f"({share(run.recompile_ms / run.wall_ms)} of the run); at step {changes[0].step}, "
         f"because of {changes[0].change}",
         run.recompile_ms / run.steps,
@@ -109,7 +111,10 @@ def overhead_bound(profile: Profile) -> Finding:
     # On PyTorch, steps_per_execution saves only the callbacks.
     if not grouped and profile.phase != "custom" and profile.backend != "torch":
         change = "Compile with steps_per_execution=32, or use a larger batch_size"
-    evidence = f"The ops are small, and the framework's own work between them takes {of_the_step(profile, overhead)}"
+    evidence = (
+        "The ops are small, and the framework's own work between them takes "
+        f"{of_the_step(profile, overhead)}"
+    )
     return finding(evidence, overhead, change)
 
 
@@ -169,5 +174,8 @@ def straggler(profile: Profile) -> Finding:
         slow.part,
         "Check what else runs on its machine, and that its device and batch equal the others'",
     )
-    evidence = f"The other workers wait for worker {slow.worker}, which is {duration(slow.extra_ms)} slower in {where}"
+    evidence = (
+        f"The other workers wait for worker {slow.worker}, which is {duration(slow.extra_ms)} "
+        f"slower in {where}"
+    )
     return finding(evidence, slow.extra_ms, change)

@@ -78,6 +78,8 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
     if not steps:
         profile.unknown["time"] = "the trace has none of the window's steps"
         return
+    if lost := times.recording.batches - len(steps):
+        profile.notes.append(f"The tracer dropped {lost} of the window's steps. Trace fewer steps.")
     walls = [step.wall_ms or 0.0 for step in steps]
     profile.step_ms = statistics.fmean(walls)
     profile.step_std_ms = statistics.stdev(walls) if len(times.bounds) > 1 else None

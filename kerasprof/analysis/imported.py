@@ -46,6 +46,7 @@ class ScopeTree:
 
     def __call__(self, scope: str) -> Owner | None:
         if owner := owner_of(scope):
+            owner = owner._replace(layers=owner.layers[:_MOST_DEPTH])
             self.has_marks |= bool(owner.layers)
             names = layer_names(scope)
             if owner.part in ("forward", "backward"):

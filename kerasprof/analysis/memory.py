@@ -112,7 +112,8 @@ def add_measured(
 
 def _forget_unseen(profile: Profile) -> None:
     profile.unknown["measured memory of small tensors"] = (
-        "on a CPU TensorFlow records only blocks of 256 kB or more, so measured bytes are lower bounds"
+        "on a CPU TensorFlow records only blocks of 256 kB or more, so measured bytes are "
+        "lower bounds"
     )
     rows: list[Layer | Op] = [*profile.layers, profile.outside_layers, *profile.ops]
     for row in rows:

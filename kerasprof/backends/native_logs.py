@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 _CHATTER = re.compile(
-    rb"\b(profiler_session|session_manager|save_profile|capture_profile)\.cc:|before absl::Init|^STAGE:|^USDT:|Memory block of unknown size"
+    rb"\b(profiler_session|session_manager|save_profile|capture_profile)\.cc:"
+    rb"|before absl::Init|^STAGE:|^USDT:|Memory block of unknown size"
 )
 
 

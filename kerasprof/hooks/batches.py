@@ -1,6 +1,7 @@
 """Inside Keras's loop over batches: time the wait for each, and learn of exceptions."""
 
 import contextlib
+import itertools
 import threading
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -81,18 +82,16 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
 def _timed_steps(steps: Iterator[Any], call: Call, top: Call) -> Iterator[Any]:
     # TensorFlow's step function needs the iterator itself, and its tracer shows the wait anyway.
     wraps = call.engine.backend.name != "tensorflow"
-    first = True
-    while True:
-        try:
-            # The first one starts the loader.
-            with call.span("input") if first else contextlib.nullcontext():
-                item, first = next(steps, None), False
-        except BaseException:
-            top.end(failed=True)
-            raise
-        if item is None:
-            return
-        yield (*item[:-1], _TimedBatches(item[-1], call)) if wraps else item
+    try:
+        with call.span("input"):  # The first one starts the loader.
+            first = list(itertools.islice(steps, 1))
+        for item in itertools.chain(first, steps):
+            yield (*item[:-1], _TimedBatches(item[-1], call)) if wraps else item
+    except GeneratorExit:
+        raise
+    except BaseException:
+        top.end(failed=True)
+        raise
 
 
 def describe_loader(adapter: Any) -> dict[str, str]:

@@ -71,7 +71,13 @@ class _TimedCallback:
         self.timed_callback = callback
         name = type(_real(callback)).__name__
         for hook in _HOOKS:
-            setattr(self, hook, _timed(callback, hook, name, call))
+            # A hook that the callback doesn't have takes less than timing it would.
+            is_timed = _does_something(_real(callback), hook)
+            setattr(
+                self,
+                hook,
+                _timed(callback, hook, name, call) if is_timed else getattr(callback, hook),
+            )
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.timed_callback, name)
@@ -81,6 +87,16 @@ def _real(member: Any) -> Any:
     while isinstance(member, _TimedCallback):
         member = member.timed_callback
     return member
+
+
+def _does_something(callback: Any, hook: str) -> bool:
+    if hasattr(callback, "_results_ready"):  # A profiler's own time has a clock of its own.
+        return False
+    names = {hook, hook.replace("train_batch", "batch")}
+    inherited = vars(keras.callbacks.Callback)
+    return any(
+        getattr(getattr(callback, n, None), "__func__", None) is not inherited[n] for n in names
+    )
 
 
 def _timed(callback: Any, hook: str, name: str, call: Call) -> Callable[..., Any]:
@@ -186,8 +202,10 @@ class _Follower:
         top = self._top
         top.in_callbacks = True
         try:
+            if top.engine.tracing.tracer is None:
+                return original(*args, **kwargs)
             with top.span("callbacks"):
-                original(*args, **kwargs)
+                return original(*args, **kwargs)
         finally:
             top.in_callbacks = False
 

@@ -50,7 +50,8 @@ def input_specs(
         shape = (batch_size or spec.shape[0] or 1, *shapes.get(id(spec), spec.shape[1:]))
         if None in shape:
             raise KerasProfError(
-                f"Dimension {shape.index(None)} of the input {spec.name!r}, {tuple(spec.shape)}, is unknown. {_HOW}"
+                f"Dimension {shape.index(None)} of the input {spec.name!r}, "
+                f"{tuple(spec.shape)}, is unknown. {_HOW}"
             )
         return keras.KerasTensor(shape, spec.dtype, name=spec.name)
 

@@ -132,7 +132,8 @@ class Reporter:
             self._warn_once(
                 "phase",
                 f"the windows are for {' and '.join(sorted(map(str, wanted)))}, and only "
-                f"{' and '.join(ran)} ran, so nothing was traced. If that isn't meant, change `phase`.",
+                f"{' and '.join(ran)} ran, so nothing was traced. If that isn't meant, change "
+                "`phase`.",
             )
 
     def _report_lone_step(self, phase: "Phase") -> None:
@@ -173,7 +174,8 @@ class Reporter:
         profile.partial = partial
         if target in self.disturbed:
             profile.notes.append(
-                "Other threads called the model during these steps. Their ops may be in these times."
+                "Other threads called the model during these steps. Their ops may be in "
+                "these times."
             )
         reported = _Reported(profile, phase, phase.step_times.nearby(), phase.clock)
         self._refresh(reported, finished=False)
@@ -226,6 +228,7 @@ class Reporter:
         if len(later) >= 5 and (typical := statistics.median(later)) > 2 * profile.step_ms + 10:
             self._warn_once(
                 "later steps",
-                f"later steps took {typical:.3g} ms, against {profile.step_ms:.3g} ms for the traced "
+                f"later steps took {typical:.3g} ms, against {profile.step_ms:.3g} ms for the "
+                "traced "
                 "ones, so the profile isn't typical of the run. Trace later steps.",
             )

@@ -42,7 +42,8 @@ def describe_setting(profile: Profile, backend: Backend, models: Sequence[Any]) 
 def _without_accelerator_times(profile: Profile, name: str, description: str) -> None:
     """The host's launches are no measure of what the device did."""
     profile.unknown["time by layer"] = (
-        f"{name} is in use, but its tracer gave nothing. Install CUPTI (it comes with the framework's "
+        f"{name} is in use, but its tracer gave nothing. Install CUPTI (it comes with the "
+        "framework's "
         "CUDA packages), allow GPU profiling (the driver's NVreg_RestrictProfilingToAdminUsers=0), "
         "and close other GPU profilers"
     )

@@ -67,8 +67,10 @@ class Tracing:
         self.refused.add(target)
         if first and not target.only_if_alone:
             warn(
-                f"{why} during {describe_steps(target.numbers)}, so kerasprof leaves those steps to "
-                "it. Keras's `profile_batch`, a second profiler and your own tracer each need steps "
+                f"{why} during {describe_steps(target.numbers)}, so kerasprof leaves those "
+                "steps to "
+                "it. Keras's `profile_batch`, a second profiler and your own tracer each "
+                "need steps "
                 "of their own."
             )
 

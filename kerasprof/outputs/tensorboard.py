@@ -60,7 +60,8 @@ def _scalars(profile: Profile, index: int, top: int) -> Iterator[tuple[str, floa
     """TensorBoard groups tags by their first part, and opens only the first group."""
     step = profile.steps[index]
     yield "breakdown_ms/step", step.wall_ms
-    yield from ((f"breakdown_ms/{part}", time) for part, time in step.breakdown.items())
+    parts = [part for part in step.breakdown if profile.breakdown[part]]
+    yield from ((f"breakdown_ms/{part}", step.breakdown[part]) for part in parts)
     times = [0.0] * len(profile.layers)
     for op in profile.ops:
         for row in op.chain:

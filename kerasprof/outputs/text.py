@@ -57,6 +57,9 @@ def _bars(breakdown: Table, width: int, block: str) -> Iterator[Line]:
     times = ["?" if row["time_ms"] is None else f"{number(row['time_ms'])} ms" for row in rows]
     name_width = max((len(row["part"]) for row in rows), default=0)
     for row, time in zip(rows, times, strict=True):
-        start = f"{row['part']:{name_width}}  {time:>{max(map(len, times))}}  {share(row['share']):>6}  "
+        start = (
+            f"{row['part']:{name_width}}  {time:>{max(map(len, times))}}  "
+            f"{share(row['share']):>6}  "
+        )
         bar = block * round((row["share"] or 0) * min(_BAR_WIDTH, width - len(start)))
         yield Line((start + bar).rstrip())

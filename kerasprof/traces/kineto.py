@@ -69,6 +69,7 @@ def read_kineto(data: bytes, resolve: Resolver = owner_of) -> KinetoTrace:
         raise KerasProfError(
             "The trace's events are nested hundreds deep: no real run makes that."
         ) from None
+    reader.trace.notes += [f"The tracer said: {warning}" for warning in file.warnings]
     for properties in file.devices:
         if (name := f"GPU:{properties.get('id')}") in reader.trace.devices:
             reader.trace.devices[name].description = str(properties.get("name", ""))
@@ -103,6 +104,7 @@ class _Reader:
         for ops in self._by_thread.values():
             ops.sort(key=_start)
         self._add_kernels(events)
+        self._note_lost_kernels(events)
         self._add_allocations(events)
 
     def _visit(
@@ -233,6 +235,15 @@ class _Reader:
             end = start + max(event.dur * 1e3, 0)
             self.trace.events.append(
                 Event(on_device[key], start, end, f"{device} stream {event.tid}", launched)
+            )
+
+    def _note_lost_kernels(self, events: list[RawEvent]) -> None:
+        seen = {e.args.correlation for e in events if e.cat.lower() in DEVICE_KINDS}
+        launched = {e.args.correlation for e in events if "LaunchKernel" in e.name}
+        if seen and (lost := len(launched - seen)):
+            self.trace.notes.append(
+                f"The tracer dropped {lost} of {len(launched)} kernels, so times are too low. "
+                "Trace fewer steps."
             )
 
     def _add_allocations(self, events: list[RawEvent]) -> None:

@@ -45,6 +45,7 @@ class RawEvent(msgspec.Struct, gc=False):
 class File(msgspec.Struct):
     events: list[RawEvent] = msgspec.field(name="traceEvents")
     devices: list[dict[str, Any]] = msgspec.field(default_factory=list, name="deviceProperties")
+    warnings: list[str] = msgspec.field(default_factory=list, name="WARNING")
     distributed: dict[str, Any] = msgspec.field(default_factory=dict, name="distributedInfo")
 
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 # Annotations that the hooks open around what isn't an op: `kerasprof:input`, `kerasprof:callbacks`.
 SPAN_PREFIX = "kerasprof:"
 
-_TAG = re.compile(r"\.kp(\d+|backward|optimizer|loss|metrics|communication|extra)")
-_LAYER_MARK = re.compile(r"([^/()]*)\.kp(\d+)(?:c\d+)?")
+_TAG = re.compile(r"\.kp(\d{1,9}|backward|optimizer|loss|metrics|communication|extra)")
+_LAYER_MARK = re.compile(r"(?<![^/()])([^/()]*)\.kp(\d{1,9})(?:c\d+)?")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
 _NOT_IN_A_GRAPH = re.compile(r"[^A-Za-z0-9_-]+")
 

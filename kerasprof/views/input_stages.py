@@ -40,7 +40,8 @@ def _build(profile: Profile, query: Query) -> Draft:
         return draft
     source = f" from {profile.input_source}" if profile.input_source else ""
     draft.lines = [
-        f"A step waited {duration(wait)} for data{source}, {share(draft.totals['share'])} of its time."
+        f"A step waited {duration(wait)} for data{source}, {share(draft.totals['share'])} of "
+        "its time."
     ]
     if rows:
         draft.notes = ["A stage that works in the background doesn't make the step wait."]

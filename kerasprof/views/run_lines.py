@@ -73,7 +73,8 @@ def typical(profile: Profile) -> list[str]:
     if nearby and is_usual(nearby) and traced > nearby and not profile.breakdown["compile"]:
         return [f"{steps} were slower than the typical steps around them."]
     return [
-        f"{steps} were not typical: most steps were {'faster' if traced > spread.p50_ms else 'slower'}."
+        f"{steps} were not typical: most steps were "
+        f"{'faster' if traced > spread.p50_ms else 'slower'}."
     ]
 
 

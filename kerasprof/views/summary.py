@@ -49,7 +49,11 @@ def step_line(profile: Profile) -> str:
     if profile.samples_per_second:
         line += f", {number(profile.samples_per_second)} samples/s"
     if profile.gflops_per_second:
-        line += f", {'at least ' * bool(profile.uncounted_ops)}{number(profile.gflops_per_second)} GFLOP/s"
+        line += (
+            ", "
+            f"{'at least ' * bool(profile.uncounted_ops)}{number(profile.gflops_per_second)} "
+            "GFLOP/s"
+        )
     return line
 
 
@@ -134,7 +138,8 @@ def remarks(profile: Profile) -> list[str]:
     elif profile.untraced_step_ms and profile.step_ms and not profile.cold:
         change = profile.step_ms / profile.untraced_step_ms - 1
         lines.append(
-            f"Nearby untraced steps took {duration(profile.untraced_step_ms)}: the traced ones were "
+            f"Nearby untraced steps took {duration(profile.untraced_step_ms)}: the traced "
+            "ones were "
             f"{abs(change):.0%} {'slower' if change >= 0 else 'faster'}."
         )
     lines += profile.notes

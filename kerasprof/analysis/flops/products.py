@@ -76,6 +76,11 @@ def _tf_sparse_matmul(op: OpShapes) -> float:
     return 2 * op.inputs[1][0] * op.inputs[3][0 if op.attrs.get("adjoint_b") else 1]
 
 
+@_product("WeightedSegmentSum")
+def _tf_weighted_rows(op: OpShapes) -> float:
+    return 2 * prod(op.inputs[0])
+
+
 def _tf_conv(op: OpShapes, kernel: Dims, outputs: Dims) -> float:
     depthwise = op.type.startswith("Depthwise")
     channels = kernel[-1] * kernel[-2] if depthwise else kernel[-1]

@@ -67,6 +67,7 @@ class EagerRecorder:
         self._thread = threading.get_ident()
         # The tape hands a gradient function the very tuple of attributes that its op was run with.
         self._forward_scopes: dict[int, tuple[Any, str]] = {}
+        self._captures: dict[Any, list[Spec]] = {}
         self._patches = Patches()
 
     def start(self) -> None:
@@ -85,6 +86,7 @@ class EagerRecorder:
         self.log = None
         self._patches.undo()
         self._forward_scopes.clear()
+        self._captures.clear()
 
     def _remove_op_callback(self) -> None:
         # Op callbacks belong to a thread. One that is left on another records nothing.
@@ -131,7 +133,9 @@ class EagerRecorder:
                 outputs = [
                     t for t in tf.nest.flatten(result, expand_composites=True) if t is not None
                 ]
-                inputs = [*map(spec, (*tensor_inputs, *captured_inputs))]
+                if function not in self._captures:
+                    self._captures[function] = [*map(spec, captured_inputs)]
+                inputs = [*map(spec, tensor_inputs), *self._captures[function]]
                 log.work.append(
                     GraphRun(scopes.state.scope, function.graph, inputs, [*map(spec, outputs)])
                 )

@@ -4,7 +4,6 @@ import re
 import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,7 +28,6 @@ class _Known:
 
 _known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
 xla_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
-_NOTHING = nullcontext()
 
 
 def install(patches: Patches, observer: Observer) -> None:
@@ -53,7 +51,10 @@ def install(patches: Patches, observer: Observer) -> None:
         )
         new_shapes = by_xla and known.traces and shapes not in known.shapes
         start = time.perf_counter()
-        with tf.profiler.experimental.Trace(f"{SPAN_PREFIX}compile") if new_shapes else _NOTHING:
+        if new_shapes:
+            with tf.profiler.experimental.Trace(f"{SPAN_PREFIX}compile"):
+                result = original(function, *args, **kwargs)
+        else:
             result = original(function, *args, **kwargs)
         traced = len(cache) != known.traces
         if traced:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kerasprof.backends.tensorflow import containers
-from kerasprof.backends.tensorflow.dilation import note_unpadded_sizes
+from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.backends.tensorflow.shape_inference import (
     ShapeInference,
@@ -37,7 +37,7 @@ def graph_program(graph: Any) -> Program:
     builder = ProgramBuilder()
     outputs = GraphWalker(builder, owner_of, {}).walk(graph, [], "", 1)
     builder.program.results.update(value.id for value in outputs)
-    note_unpadded_sizes(builder.program)
+    see_through_lowerings(builder.program)
     return builder.program
 
 

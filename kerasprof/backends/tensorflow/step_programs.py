@@ -9,7 +9,7 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprof.analysis.recording import Execution
-from kerasprof.backends.tensorflow.dilation import note_unpadded_sizes
+from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.eager_recorder import EagerOp, GraphRun, Spec, StepLog
 from kerasprof.backends.tensorflow.functions import graphs_in, xla_graphs
 from kerasprof.backends.tensorflow.graph_program import FETCHES, GraphWalker
@@ -109,7 +109,7 @@ class StepPrograms:
             ]
             builder.program.results |= log.gradients
             builder.program.replicas = _replicas(builder.program)
-            note_unpadded_sizes(builder.program)
+            see_through_lowerings(builder.program)
             self._made[key] = builder.program
         return self._made[key]
 

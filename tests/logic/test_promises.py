@@ -1,0 +1,83 @@
+"""What later releases must keep: saved profiles open whole, and programs keep working."""
+
+import gzip
+import inspect
+import json
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+import kerasprof
+from kerasprof.config.schema import KEYS
+from kerasprof.profile import Layer
+
+SAVED = Path(__file__).parents[1] / "data" / "format_1"
+
+
+def holds(later, earlier):
+    """Whether everything in `earlier` is in `later`, which may have more keys."""
+    if isinstance(earlier, dict):
+        return all(key in later and holds(later[key], value) for key, value in earlier.items())
+    if isinstance(earlier, list):
+        return len(later) == len(earlier) and all(map(holds, later, earlier))
+    return later == earlier
+
+
+@pytest.mark.parametrize("name", ["train", "static", "imported"])
+def test_a_profile_of_format_1_opens_whole(name):
+    path = SAVED / f"{name}.kprof"
+    written = json.loads(gzip.decompress(path.read_bytes()))
+    assert written.pop("format_version") == 1
+    profile = kerasprof.load(path)
+    assert holds(profile.to_dict(), written)
+    assert profile.phase == name
+    assert profile.layers[0].path in str(profile.view("layers"))
+
+
+SIGNATURES = {
+    "KerasProfiler": "config=None, **options",
+    "KerasProfiler.from_config": "config, **options",
+    "KerasProfiler.last_step": "self, phase='train', steps_per_epoch=None",
+    "KerasProfiler.trigger": "self, steps=5",
+    "Profile.largest_batch": "self, gigabytes",
+    "Profile.layer": "self, name_or_path",
+    "Profile.save": "self, path",
+    "Profile.to_dict": "self",
+    "Profile.view": "self, name='layers', **options",
+    "analyze": "model, batch_size=None, *, inputs=None, input_shape=None, training=False, peaks=True",
+    "check_overrides": "arguments, own_presets=()",
+    "diff": "a, b",
+    "load": "path",
+    "record": "model=None, config=None, **options",
+    "register_flops": "op_type, *, elementwise=False",
+    "register_presets": "",
+    "register_rule": "name",
+    "wrap": "model, config=None, **options",
+}
+
+
+def test_the_public_names():
+    errors = {"KerasProfError", "KerasProfWarning"}
+    assert set(kerasprof.__all__) == errors | {name.partition(".")[0] for name in SIGNATURES}
+    assert set(KEYS) >= {"steps", "at", "every", "count", "epoch", "phase"}
+    assert set(KEYS) >= {"windows", "views", "outputs", "peaks", "logdir"}
+
+
+@pytest.mark.parametrize("name", SIGNATURES)
+def test_a_signature(name):
+    owner, _, member = name.partition(".")
+    function = getattr(getattr(kerasprof, owner), member) if member else getattr(kerasprof, owner)
+    bare = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
+    assert str(inspect.Signature(bare)) == f"({SIGNATURES[name]})"
+
+
+def test_the_figures_of_a_profile_and_of_a_layer():
+    profile = kerasprof.load(SAVED / "train.kprof")
+    of_a_profile = """phase steps step_ms step_std_ms untraced_step_ms breakdown coverage layers
+        outside_layers ops devices forward_flops backward_flops params uncounted_ops advice"""
+    of_a_layer = """path name type calls call_sites params output_shape forward_ms backward_ms
+        optimizer_ms time_ms self_ms busy_ms forward_flops backward_flops elementwise_flops
+        extra_flops output_bytes weight_bytes optimizer_bytes"""
+    assert [name for name in of_a_profile.split() if not hasattr(profile, name)] == []
+    assert set(of_a_layer.split()) <= {field.name for field in fields(Layer)}

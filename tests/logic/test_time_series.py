@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from kerasprof.hooks.time_series import TimeSeries
+
+
+def series_of(milliseconds):
+    series = TimeSeries()
+    for number, ms in enumerate(milliseconds, 1):
+        series.add(number, ms / 1000)
+    return series.spread()
+
+
+def test_percentiles_agree_with_numpy():
+    times = np.random.default_rng(0).lognormal(2, 1, 20_000)
+    spread = series_of(times)
+    assert [spread.p50_ms, spread.p90_ms, spread.p99_ms] == pytest.approx(
+        np.percentile(times, [50, 90, 99]), rel=0.01
+    )
+    assert [number for number, _ in spread.slowest] == list(np.argsort(-times)[:5] + 1)
+    assert spread.mean_ms == pytest.approx(times.mean())
+
+
+def test_drift_is_a_trend_and_not_an_alternation():
+    assert series_of([10] * 2000 + [15] * 2000).drift == pytest.approx(0.5)
+    assert series_of([2, 50] * 2000).drift == pytest.approx(0)

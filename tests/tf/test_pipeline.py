@@ -1,0 +1,73 @@
+import time
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from helpers import Batches, compile_for, mlp, quiet_profiler
+from keras import layers
+
+import kerasprof
+
+
+def sleeping(seconds):
+    def wait(x, y):
+        late = tf.numpy_function(
+            lambda x: time.sleep(seconds) or x, [x], tf.float32, stateful=False
+        )
+        return tf.ensure_shape(late, x.shape), y
+
+    return wait
+
+
+def profile_of(dataset, model=None):
+    profiler = quiet_profiler(steps=(21, 25))
+    (model or mlp()).fit(dataset, callbacks=[profiler], verbose=0, shuffle=False)
+    return profiler.profile
+
+
+ONE_BATCH = tf.data.Dataset.from_tensors(Batches(1)[0])
+
+
+@pytest.mark.parametrize(("parallel", "stage"), [(None, "Map"), (2, "ParallelMapV2")])
+def test_the_stage_that_holds_the_rest_up(parallel, stage):
+    slow = ONE_BATCH.repeat(30).map(sleeping(0.03), num_parallel_calls=parallel)
+    as_written = tf.data.Options()
+    as_written.experimental_optimization.map_parallelization = False
+    profile = profile_of(slow.take(29).prefetch(2).with_options(as_written))
+    (bottleneck,) = [stage for stage in profile.input_stages if stage.is_bottleneck]
+    assert (bottleneck.name, "Prefetch" in bottleneck.path) == (stage, True)
+    assert bottleneck.path in profile.advice[0].message
+    assert not any(op.type == "PyFuncStateless" for op in profile.ops)
+
+
+def test_prefetching_in_the_background_is_not_waiting():
+    class Slow(layers.Layer):
+        def call(self, x):
+            return sleeping(0.04)(x, None)[0]
+
+    model = compile_for(keras.Sequential([keras.Input((32,)), Slow(), layers.Dense(8)]), "graph")
+    profile = profile_of(ONE_BATCH.repeat(30).map(sleeping(0.02)).prefetch(2), model)
+    assert profile.breakdown["input"] < 0.2 * profile.breakdown["forward"]
+    assert not any(stage.is_bottleneck for stage in profile.input_stages)
+
+
+def test_products_after_a_text_layer_are_counted():
+    words = layers.TextVectorization(vocabulary=["a", "b"], output_sequence_length=5)
+    model = keras.Sequential(
+        [keras.Input((), dtype="string"), words, layers.Embedding(4, 8), layers.Dense(2)]
+    )
+    profile = profile_of(
+        tf.data.Dataset.from_tensors((["a b"] * 3, np.zeros((3, 5, 2)))).repeat(25),
+        compile_for(model),
+    )
+    assert profile.forward_flops == 2 * 3 * 5 * 8 * 2
+
+
+def test_a_sparse_product_counts_its_stored_values():
+    model = keras.Sequential([keras.Input((100,), sparse=True), layers.Dense(4)])
+    x = tf.SparseTensor([[0, 1], [0, 7], [1, 3]], [1.0, 2.0, 3.0], (2, 100))
+    with kerasprof.record(model, steps=2, peaks=False, outputs=False) as profiler:
+        for _ in range(2):
+            model(x)
+    assert profiler.profile.forward_flops == 2 * 3 * 4

@@ -86,6 +86,7 @@ def seconds_to_open(browser, address: str, name: str) -> float:
     with contextlib.closing(browser.new_context()) as context:
         page = context.new_page()
         page.set_default_timeout(300_000)
+        page.wait_for_timeout(1000)  # Chromium is still busy setting up the new context.
         start = time.perf_counter()
         page.goto(address, wait_until="commit")
         page.wait_for_selector(f"main[data-page={name}][aria-busy=false] .js-plotly-plot")

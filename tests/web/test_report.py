@@ -149,7 +149,7 @@ def test_compare_marks_what_is_within_noise(report):
     a, b = made_profile(), made_profile(slower={"head": 30, "embed": 0.1})
     page = report(b, baseline=a)
     main = page.locator("main[data-page=compare][aria-busy=false]")
-    expect(main.locator(".tile").first).to_contain_text("+30.1%100 ms to 130 ms, beyond noise")
+    expect(main.locator(".tile").first).to_contain_text("+30.1%beyond noise100 ms to 130 ms")
     table = kerasprof.diff(a, b).table(top=None)
     assert rows(main, "Every layer, and the other parts of the step") == cells(table)
     expect(main.locator("tr.faint")).to_have_text([f"embed{''.join(cells(table)[1][1:])}"])
@@ -201,6 +201,17 @@ def test_a_profile_with_no_times_says_why(report):
     expect(page.get_by_role("tooltip")).to_contain_text("nothing was run")
     for name in ("roofline", "memory", "timeline"):
         expect(open_page(page, name).get_by_role("status")).to_contain_text("othing was run")
+
+
+def test_a_layer_with_unknown_bytes_is_drawn_as_a_bound(report):
+    profile = made_profile()
+    profile.counted_ops[9].moved_bytes = None  # Of the second dense layer's backward pass.
+    page = report(profile)
+    marks = traces(open_page(page, "roofline"))[1]
+    at = marks["marker"]["symbol"].index("triangle-left")
+    assert marks["x"][at] == 24e6 / 2e6
+    point_at(page, page.locator(".scatterlayer .point").nth(at))
+    expect(page.get_by_role("tooltip")).to_contain_text("At most 12.0 FLOPs per byte")
 
 
 def test_each_worker_has_its_pages(report):

@@ -25,10 +25,10 @@ def compare_data(a: Profile, b: Profile) -> Data:
     ]
     tiles = [_tile(*figure) for figure in figures]
     if (beyond := found.step_ms.beyond_noise) is not None:
-        noise = f"{'beyond' if beyond else 'within'} noise of ±{duration(found.step_ms.noise)}"
-        tiles[0]["detail"] += f", {noise}"
+        tiles[0]["badge"] = "beyond noise" if beyond else "within noise"
+        tiles[0]["detail"] += f"; the noise is ±{duration(found.step_ms.noise)}"
     elif found.step_ms.difference is not None:
-        tiles[0]["detail"] += "; the noise is unknown"
+        tiles[0]["badge"] = "noise unknown"
     said = ("Step:", "FLOPs:", "Parameters:", "Estimated peak", "Measured peak")
     return {
         "title": "From A to B",

@@ -28,7 +28,7 @@ def layer_ops(profile: Profile) -> Data:
         items, lambda item: (item.name, item.part, item.chain, item.type)
     ).items():
         total = workload.total(work)
-        row = {"type": kind, "part": part, "name": name, "chain": chain}
+        row: Data = {"type": kind, "part": part, "name": name, "chain": chain}
         if (name, part, chain) in sources:
             row |= {"time_ms": total["time_ms"], "calls": total["calls"]}
         elif not profile.ops:

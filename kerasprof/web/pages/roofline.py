@@ -4,9 +4,15 @@ from dataclasses import replace
 
 from kerasprof.profile import Profile, gflops_per_second
 from kerasprof.views import Query
+from kerasprof.views.ratios import share_of
 from kerasprof.views.units import count, number, plural, printable, size
 from kerasprof.web.tables import Data, view_data, why_unknown
 from kerasprof.web.terms import TERMS
+
+_UNSURE = {
+    "unknown": "A count or a peak is missing",
+    "unsized": "The size of some of its tensors is unknown, so it lies here or further left",
+}
 
 
 def build(profile: Profile) -> Data:
@@ -17,18 +23,23 @@ def build(profile: Profile) -> Data:
     points, left_out = [], 0
     for index, row in enumerate(table.rows):
         rate = gflops_per_second(row.get("all_flops"), row.get("time_ms"))
-        if not (rate and row.get("intensity")) or (row["share"] or 1) < least:
+        intensity, remark = row.get("intensity"), ""
+        if row.get("bytes_lower_bound") and not row.get("lower_bound") and rate:
+            intensity = share_of(row["all_flops"], row["moved_bytes"])
+            remark = f"At most {number(intensity or 0)} FLOPs per byte: some bytes are unknown"
+        if not (rate and intensity) or (row["share"] or 1) < least:
             left_out += bool(row.get("time_ms"))
             continue
         at_least = ">=" * bool(row.get("lower_bound"))
         points.append(
             {
                 "row": index,
-                "x": row["intensity"],
+                "x": intensity,
+                "remark": remark,
                 "y": rate,
                 "rate": f"{at_least}{number(rate)} GFLOP/s",
                 "time": row["time_ms"],
-                "bound": row.get("bound") or "unknown",
+                "bound": "unsized" if remark else row.get("bound") or "unknown",
                 "isBlock": row["path"] in blocks,
             }
         )
@@ -47,7 +58,7 @@ def build(profile: Profile) -> Data:
         notes += why_unknown(profile, ["lower_ms"])
     return {
         "points": points,
-        "bounds": TERMS["bound"] | {"unknown": "A count or a peak is missing"},
+        "bounds": TERMS["bound"] | _UNSURE,
         **_roofs(profile, [point["x"] for point in points]),
         "lines": data["lines"],
         "notes": list(dict.fromkeys(notes)),

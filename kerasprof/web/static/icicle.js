@@ -2,7 +2,7 @@
 
 import { chartBox, draw, plain } from "./chart.js";
 import { el, fill } from "./dom.js";
-import { GREY, HUES, ink, tint } from "./theme.js";
+import { GREY, HUES, ink, inkOn, isDark, tint } from "./theme.js";
 import { legend, notice } from "./widgets.js";
 
 const LEVELS = 4;
@@ -12,8 +12,8 @@ export class Icicle {
   /** `choose` is told of the row of a box that is clicked, and `describe` gives a row's tooltip. */
   constructor(kinds, choose, describe) {
     Object.assign(this, { kinds, choose, describe });
-    this.colours = [...HUES, GREY].map((hue) => tint(hue, 0.42));
-    this.box = chartBox("The layers, each as tall as its share", 400);
+    this.colours = [...HUES, GREY].map((hue) => tint(hue, isDark() ? 0.7 : 0.5));
+    this.box = chartBox("The layers, each as tall as its share", 420);
     this.trail = el("nav", { class: "trail", "aria-label": "Zoom" });
     this.key = el("div");
     this.empty = el("div");
@@ -110,7 +110,7 @@ export class Icicle {
       sort: false,
       textinfo: "label",
       textposition: "middle left",
-      textfont: { color: ink("text"), size: 12 },
+      textfont: { color: nodes.map((node) => inkOn(this.colour(node.kind))), size: 12 },
       pathbar: { visible: false },
       tiling: { pad: 0 },
       leaf: { opacity: 1 },

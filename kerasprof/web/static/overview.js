@@ -60,7 +60,7 @@ function adviceCard(advice) {
       "li",
       {},
       el("strong", {}, rule),
-      saving && el("span", { class: "saving" }, `saves ${saving}`),
+      saving && el("span", { class: "badge" }, `saves ${saving}`),
       el("p", {}, message),
     );
   return card(

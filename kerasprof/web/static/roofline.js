@@ -12,6 +12,7 @@ const STYLES = {
   compute: { name: "Compute-bound", colour: BLUE, symbol: "circle", mark: "●" },
   memory: { name: "Memory-bound", colour: ORANGE, symbol: "square", mark: "■" },
   overhead: { name: "Overhead-bound", colour: PINK, symbol: "diamond", mark: "◆" },
+  unsized: { name: "Here or further left", colour: GREY, symbol: "triangle-left", mark: "◀" },
   unknown: { name: "Bound unknown", colour: GREY, symbol: "triangle-up", mark: "▲" },
 };
 const HOW =
@@ -81,6 +82,7 @@ function drawRoofline(box, { roofs, slope, table }, points, openLayer) {
     nameOf(rowOf(at)),
     points[at.pointNumber].rate,
     ...describe(table, rowOf(at), TIP),
+    points[at.pointNumber].remark,
   ];
   const on = { click: (event) => openLayer(nameOf(rowOf(event.points[0]))) };
   return draw(box, [...limits, marks], layout, { tip, on });
@@ -93,8 +95,8 @@ export async function roofline(root, data, state, openLayer) {
     .filter(([bound]) => points.some((point) => point.bound === bound))
     .map(([bound, style]) => ({ ...style, meaning: data.bounds[bound] }));
   if (points.some((point) => point.isBlock)) {
-    const meaning = "A layer that has others in it, with their figures";
-    items.push({ name: "Block of layers", meaning, colour: ink("faint"), mark: "○" });
+    const meaning = "Its figures include those of the layers in it";
+    items.push({ name: "Hollow: has layers in it", meaning, colour: ink("faint"), mark: "○" });
   }
   const remarks = [
     "A larger mark took more time. Click one to open its layer, drag to zoom, and double-click to go back.",

@@ -38,8 +38,8 @@ function colouring(data, ops, { colourBy, search }) {
     items = data.blocks.slice(0, HUES.length).map((name, rank) => ({ name, colour: HUES[rank] }));
     if (data.blocks.length > HUES.length) {
       const meaning =
-        "The costliest layers have the strong colours, and the others share pale ones";
-      items.push({ name: "other layers (pale)", meaning, colour: pale[0] });
+        "The costliest layers have the strong colours, and the others share faint ones";
+      items.push({ name: "other layers (faint)", meaning, colour: pale[0] });
     }
     const meaning = "The loss, the metrics, input, callbacks, and what no layer owns";
     items.push({ name: "no layer", meaning, colour: GREY });

@@ -31,12 +31,13 @@ export function notice(...children) {
 }
 
 export function tiles(figures) {
-  const tile = ({ label, meaning, value, detail }) =>
+  const tile = ({ label, meaning, value, detail, badge }) =>
     el(
       "div",
       { class: "tile" },
       el("div", { class: "label" }, term(label, meaning)),
-      el("div", { class: "value" }, value),
+      el("span", { class: "value" }, value),
+      badge && el("span", { class: "badge" }, badge),
       el("div", { class: "detail" }, detail),
     );
   return el("div", { class: "tiles" }, figures.map(tile));

@@ -9,6 +9,7 @@ import keras
 
 from kerasprof.analysis.model_tree import LayerInfo, ModelTree
 from kerasprof.hooks.layer_registry import children, holders, number_of, own_weights
+from kerasprof.hooks.source_lines import wired_at
 from kerasprof.profile import Weight
 from kerasprof.traces.program import dtype_bytes
 
@@ -28,6 +29,7 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
     def info(layer: Any, path: str, parent: int | None) -> LayerInfo:
         own = tuple(weight(v) for v in own_weights(layer) if owners.get(id(v)) is layer)
         described = LayerInfo(number_of(layer), path, layer.name, type(layer).__name__, parent, own)
+        described.source = wired_at.get(layer)
         return _with_totals(described, [layer], state)
 
     lone = models[0] if len(models) == 1 else None

@@ -6,11 +6,9 @@ pickles as before. They are shared by all profilers and go when the last one sto
 
 import contextlib
 import inspect
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, Protocol
 
 import keras
@@ -19,8 +17,7 @@ from kerasprof.backends import current_backend
 from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Compilation
 from kerasprof.hooks.layer_registry import family, number_of, owner_of_weight
-
-_LIBRARIES = frozenset({"keras", "kerasprof", "tensorflow", "jax", "jaxlib", "torch", "contextlib"})
+from kerasprof.hooks.source_lines import user_line, wired_at
 
 
 class Watcher(Protocol):
@@ -138,7 +135,10 @@ class Marking:
         if backend.bypasses_hooks():
             return original(layer, *args, **kwargs)
         outer = state.layer, state.marked
-        if state.layer is None and not _is_symbolic(args):
+        if state.layer is None and _is_symbolic(args):
+            # The model is being put together; its later calls come from Keras's own code.
+            wired_at.setdefault(layer, user_line())
+        elif state.layer is None:
             for watcher in self._watchers:
                 watcher.model_called(frozenset([number_of(layer)]))
         state.layer, state.marked = layer, backend.wants_marks()
@@ -150,7 +150,7 @@ class Marking:
                 outputs = result[0] if skip else result
                 with contextlib.suppress(Exception):  # Its shapes stay unknown.
                     inputs = _leaves(args[skip:] or kwargs)
-                    backend.layer_called(inputs, _leaves(outputs), _user_line())
+                    backend.layer_called(inputs, _leaves(outputs), user_line())
             return result
         finally:
             state.layer, state.marked = outer
@@ -237,29 +237,6 @@ def _leaves(nest: Any) -> list[Any]:
 
 def _is_symbolic(args: Any) -> bool:
     return any(isinstance(leaf, keras.KerasTensor) for leaf in _leaves(args))
-
-
-def _user_line() -> str | None:
-    """The nearest line outside the frameworks, for the `code` view."""
-    frame: Any = sys._getframe(2)
-    while frame is not None:
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES:
-            return source_line(frame)
-        frame = frame.f_back
-    return None
-
-
-def source_line(frame: Any) -> str:
-    file, line = frame.f_code.co_filename, frame.f_lineno
-    if Path(file).name.startswith("__autograph_generated_file"):
-        # AutoGraph runs a rewritten copy, and keeps a map back to what the user wrote.
-        caller = frame.f_back
-        while caller is not None and "converted_f" not in caller.f_locals:
-            caller = caller.f_back
-        origins = getattr(caller and caller.f_locals["converted_f"], "ag_source_map", {})
-        if origin := next((o for at, o in origins.items() if tuple(at) == (file, line)), None):
-            file, line = origin.loc.filename, origin.loc.lineno
-    return f"{file}:{line}"
 
 
 marking = Marking()

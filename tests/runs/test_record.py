@@ -1,3 +1,5 @@
+import linecache
+
 import keras
 import numpy as np
 import pytest
@@ -10,8 +12,8 @@ X = np.ones((8, 32), "float32")
 
 
 class Foo(keras.Model):
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self.bar, self.baz = layers.Dense(16, name="bar"), layers.Dense(8, name="baz")
 
     def call(self, x):
@@ -89,3 +91,15 @@ def test_a_block_with_no_step_shows_the_line_to_add():
 def test_record_says_what_it_takes(wrong):
     with pytest.raises(kerasprof.KerasProfError, match="takes a Keras model or layer"):
         kerasprof.record(wrong)
+
+
+def test_a_layer_s_source_is_the_line_that_called_it_or_wired_it_in():
+    with kerasprof.record(steps=2, **QUIET) as profiler:
+        inputs = keras.Input((32,))
+        model = keras.Model(inputs, Foo(name="foo")(inputs))
+        model.predict(Batches(2), verbose=0)
+    places = (profiler.profile.layer(name).source.rpartition(":") for name in ("foo", "bar"))
+    assert [linecache.getline(file, int(line)).strip() for file, _, line in places] == [
+        'model = keras.Model(inputs, Foo(name="foo")(inputs))',
+        "return self.baz(self.bar(x))",
+    ]

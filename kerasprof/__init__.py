@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from kerasprof.errors import KerasProfError, KerasProfWarning
 
 if TYPE_CHECKING:
+    from kerasprof.advisor import register_rule as register_rule
+    from kerasprof.analysis.flops import register_flops as register_flops
     from kerasprof.comparison import diff as diff
     from kerasprof.config.overrides import check_overrides as check_overrides
     from kerasprof.config.presets import register_presets as register_presets
-    from kerasprof.advisor import register_rule as register_rule
-    from kerasprof.analysis.flops import register_flops as register_flops
     from kerasprof.hooks.analyze import analyze as analyze
     from kerasprof.hooks.callback import KerasProfiler as KerasProfiler
     from kerasprof.hooks.loop import record as record

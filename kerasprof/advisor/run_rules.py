@@ -19,7 +19,7 @@ _FASTER_INPUT = {
     "and .prefetch(tf.data.AUTOTUNE) at its end",
     "PyDataset": "Raise `workers` in the PyDataset's constructor, with use_multiprocessing=True if "
     "its work is Python's own",
-    "generator": "Make the generator a keras.utils.PyDataset with workers=4, so that batches load side by side",
+    "generator": "Make it a keras.utils.PyDataset with workers=4, which loads batches side by side",
     "DataLoader": "Raise the DataLoader's num_workers, with persistent_workers=True",
 }
 

@@ -95,7 +95,8 @@ def deep_kineto():
 def test_past_a_limit_comes_a_refusal_under_a_cap(name, content, words):
     with Path(name).open("wb") as file:
         file.write(content()) if content else file.truncate(8 << 30)
-    capped = f"ulimit -d 500000 -t 30; OPENBLAS_NUM_THREADS=1 exec '{sys.executable}' -m kerasprof show {name}"
+    limits = "ulimit -d 500000 -t 30; OPENBLAS_NUM_THREADS=1"
+    capped = f"{limits} exec '{sys.executable}' -m kerasprof show {name}"
     done = subprocess.run(["bash", "-c", capped], capture_output=True, text=True)
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert words in done.stderr

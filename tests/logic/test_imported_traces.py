@@ -75,7 +75,8 @@ def test_a_bad_file_says_which_kind_of_bad(name, data, words):
 def test_a_log_directory_opens_with_no_framework():
     Path("logs/train/plugins/profile/run").mkdir(parents=True)
     Path("logs/train/plugins/profile/run/host.xplane.pb").write_bytes(gpu_xspace())
-    check = "import sys, kerasprof; print(kerasprof.load('logs').step_ms, {'keras', 'tensorflow'} & set(sys.modules))"
+    check = "import sys, kerasprof; print(kerasprof.load('logs').step_ms, end=' ');"
+    check += "print({'keras', 'tensorflow'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "10.0 set()\n"
 
 

@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 
 from kerasprof.analysis.recording import Execution
-from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.eager_recorder import EagerOp, GraphRun, Spec, StepLog
 from kerasprof.backends.tensorflow.functions import graphs_in, xla_graphs
 from kerasprof.backends.tensorflow.graph_program import FETCHES, GraphWalker
+from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.backends.tensorflow.shape_inference import Value, formula_attrs
 from kerasprof.errors import one_line

@@ -4,6 +4,7 @@ It reads the `.kprof` files and not the events. So it is the same under both loa
 window of a long run, and it sees a profile that the end of the run has completed.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,7 +14,6 @@ from tensorboard.plugins.base_plugin import FrontendMetadata, TBPlugin
 from werkzeug.wrappers import Request
 
 from kerasprof.errors import KerasProfError, one_line, unknown_name
-from kerasprof.profile import Profile
 from kerasprof.views.units import printable
 from kerasprof.web.assets import plotly_script, static_files
 from kerasprof.web.logdir import Entry, LogDirectory, open_entry
@@ -65,19 +65,26 @@ class Plugin(TBPlugin):
         ]
         return {"profiles": profiles, "remote": list(map(printable, self._logdir.remote))}
 
-    def _open(self, name: str) -> Profile:
+    def _entry(self, name: str) -> Entry:
         if (entry := self._listed.get(name) or self._list().get(name)) is None:
             raise KerasProfError("The log directory has no such profile. Choose another.")
-        return open_entry(entry)
+        return entry
 
     def _page(self, request: Request) -> Data:
         name = request.args.get("name", "")
         if name not in (*PAGES, "compare"):
             raise unknown_name("page", name, (*PAGES, "compare"))
-        profile = self._open(request.args.get("profile", ""))
-        if name == "compare":
-            return compare_data(self._open(request.args.get("baseline", "")), profile)
-        return page_data(name, profile)
+        entry = self._entry(request.args.get("profile", ""))
+        baseline = self._entry(request.args.get("baseline", "")) if name == "compare" else None
+        return _page_of(name, entry, baseline)
+
+
+@functools.lru_cache(maxsize=12)
+def _page_of(name: str, entry: Entry, baseline: Entry | None) -> Data:
+    """An entry changes with its files, so a rewritten profile is never served from here."""
+    if baseline:
+        return compare_data(open_entry(baseline), open_entry(entry))
+    return page_data(name, open_entry(entry))
 
 
 def _file(name: str, text: str) -> Any:

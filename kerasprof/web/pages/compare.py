@@ -23,7 +23,8 @@ def compare_data(a: Profile, b: Profile) -> Data:
         ("Estimated peak", "Of memory in a step, from shapes", found.estimated_peak_bytes, size),
         ("Measured peak", "Of memory in a step, by the tracer", found.measured_peak_bytes, size),
     ]
-    tiles = [_tile(*figure) for figure in figures]
+    # The notes below the table say why a figure is in neither profile.
+    tiles = [_tile(*one) for one in figures if (one[2].a, one[2].b) != (None, None)]
     if (beyond := found.step_ms.beyond_noise) is not None:
         tiles[0]["badge"] = "beyond noise" if beyond else "within noise"
         tiles[0]["detail"] += f"; the noise is ±{duration(found.step_ms.noise)}"

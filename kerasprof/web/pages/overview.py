@@ -17,6 +17,7 @@ _SPLIT = {
     "rest_ms": ("No op running", "Python, dispatch, callbacks and compiling"),
 }
 _NOTABLE_WAIT = 0.02
+_MOST_OPS = 50_000
 _BREAKDOWN = {
     "part": "A part of the step. The parts add up to it",
     "time_ms": "Its share of the wall clock, as a mean over the traced steps",
@@ -25,7 +26,12 @@ _BREAKDOWN = {
 
 
 def build(profile: Profile, views: Sequence[Query] | None) -> Data:
-    report = report_of(profile, views)
+    # Each of the default tables would hold the first page up for seconds.
+    is_huge = views is None and len(profile.ops) > _MOST_OPS
+    report = report_of(profile, () if is_huge else views)
+    report.remarks += [
+        "This model is large, so its layers and ops are on the Layers page."
+    ] * is_huge
     tables = list(report.tables)
     waits = (profile.breakdown["input"] or 0) > _NOTABLE_WAIT * (profile.step_ms or 0)
     if waits and profile.input_stages and not any(query.view == "input" for query in views or ()):

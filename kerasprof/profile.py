@@ -183,7 +183,7 @@ class Device:
     def overlapped_ms(self) -> float | None:
         if self.communication_ms is None or self.exposed_ms is None:
             return None
-        return self.communication_ms - self.exposed_ms
+        return max(self.communication_ms - self.exposed_ms, 0.0)
 
 
 class Slice(NamedTuple):
@@ -368,6 +368,12 @@ class Profile:
         from kerasprof import storage
 
         return storage.to_dict(self)
+
+    def __str__(self) -> str:
+        """The default report."""
+        from kerasprof.outputs.text import render
+
+        return render(self, None).decode().rstrip()
 
     def __repr__(self) -> str:
         numbers = [step.number for step in self.steps]

@@ -40,7 +40,7 @@ class Latency:
     calls: Spread | None = None
     samples_per_second: float | None = None
     overhead_ms: float | None = None
-    """The mean time of a call that is outside the model's own step function."""
+    """The median time of a call of `predict` that is outside the model's own step function."""
 
 
 @dataclass(slots=True)

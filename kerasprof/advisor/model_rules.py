@@ -74,7 +74,9 @@ def inefficient_layer(profile: Profile) -> Finding:
     saving, time, row = max(slow)
     layer = profile.layers[row]
     rate_now = f", at {number(layer.gflops_per_second)} GFLOP/s" if layer.gflops_per_second else ""
-    change = "Try jit_compile=True, a larger batch_size, or sizes that are multiples of 8"
+    change = (
+        "Try another jit_compile setting or a larger batch_size, and see its ops with `--view ops`"
+    )
     if (layer.calls or 1) > 4:
         change = (
             "It is called many times on small tensors: use a larger batch_size, or "

@@ -108,8 +108,8 @@ def overhead_bound(profile: Profile) -> Finding:
         return None
     grouped = profile.settings.get("steps_per_execution", "1") != "1"
     change = "Use a larger batch_size"
-    # On PyTorch, steps_per_execution saves only the callbacks.
-    if not grouped and profile.phase != "custom" and profile.backend != "torch":
+    # It helps only in Keras's own loop over batches, and on PyTorch saves only the callbacks.
+    if not grouped and profile.input_source and profile.backend != "torch":
         change = "Compile with steps_per_execution=32, or use a larger batch_size"
     evidence = (
         "The ops are small, and the framework's own work between them takes "
@@ -139,7 +139,8 @@ def eager_mode(profile: Profile) -> Finding:
     # An eager op's own time has its dispatch in it, so compiling can save more than Python's part.
     saving = min(step, profile.untraced_step_ms or step) - part_ms(profile, "input", "callbacks")
     evidence = (
-        f"The model runs eagerly, and Python between its ops takes {of_the_step(profile, python)}"
+        f"The model runs eagerly. Python between its ops takes {of_the_step(profile, python)}, "
+        "and each op's own time includes its dispatch"
     )
     return finding(evidence, max(saving, python), change)
 
@@ -150,7 +151,7 @@ def predict_overhead(profile: Profile) -> Finding:
     latency = run.latency if run else None
     if run is None or latency is None or latency.calls is None or latency.overhead_ms is None:
         return None
-    overhead, call = latency.overhead_ms, latency.calls.mean_ms
+    overhead, call = latency.overhead_ms, latency.calls.p50_ms
     if run.steps > run.calls or overhead < max(0.3 * call, WORTHWHILE_MS / 2):
         return None
     return finding(

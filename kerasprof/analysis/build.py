@@ -164,6 +164,10 @@ def _add_counts(
         own_gradient_sums(program)
     counts = count_ops(programs, batches, placement)
     profile.counted_ops = counts.ops
+    if not all(program.has_dataflow for program in programs):
+        profile.unknown["outputs of ops"] = (
+            "PyTorch's tracer records only inputs; kerasprof.analyze has both"
+        )
     rows.add_counts(counts.ops)
     ops = [op for op in counts.ops if op.part in PASSES]
     profile.forward_flops = whole(sum(op.flops or 0 for op in ops if op.part == "forward"))

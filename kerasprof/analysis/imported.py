@@ -12,7 +12,7 @@ from kerasprof.analysis.plain_scopes import scope_names
 from kerasprof.analysis.recording import Execution, Recording, Segment
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
-from kerasprof.resources import Peaks
+from kerasprof.resources import Memory, Peaks
 from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of
 from kerasprof.traces.records import HOST, Event, StepSpan, Trace
@@ -60,6 +60,9 @@ class ScopeTree:
             else tf_names.source_name(scope)
         )
         plain = re.sub(r"/_\d+$", "", plain)  # The runtime numbers the ops that it adds.
+        plain = re.sub(
+            r"/ReadVariableOp\w*$", "", plain
+        )  # It lies under the name of the op that reads.
         names_in = [name for name in scope_names(plain) if not _NO_LAYER.match(name)][:_MOST_DEPTH]
         if names_in and _OPTIMIZER.match(names_in[0]):
             return Owner("optimizer")
@@ -91,7 +94,7 @@ class ScopeTree:
         # The scope around nearly all the work, with others inside it, is the model itself.
         work: Counter[int] = Counter()
         for event in trace.events:
-            if event.op.owner and event.op.owner.layers:
+            if event.op.owner and event.op.owner.layers and event.op.owner.part != "optimizer":
                 work[event.op.owner.layers[0]] += round(event.end - event.start)
         for info in top:
             if below.get(info.number) and work[info.number] > 0.9 * work.total():
@@ -136,10 +139,22 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
         profile.unknown["optimizer time by layer"] = "the optimizer's ops name no layer"
         for layer in profile.layers:
             layer.optimizer_ms = None
-    if not scopes.has_marks:
+    if not profile.layers:
+        profile.unknown["layers"] = "the trace's ops have no scopes; see them with `--view ops`"
+    if profile.breakdown["unattributed"] and not profile.breakdown["forward"]:
+        profile.unknown["forward time"] = (
+            "ops with no scope can't be told from others, and are unattributed"
+        )
+        profile.outside_layers.forward_ms = None
+    if profile.layers and not scopes.has_marks:
         profile.notes.append(
             "Layers are the trace's scopes; one that was called twice may show as two."
         )
+    if profile.memory.measured_peak_bytes is not None:
+        profile.unknown["measured peak memory"] = (
+            "the trace doesn't have what was allocated before it began"
+        )
+        profile.memory = Memory()
     if steps_from == "nowhere":
         profile.notes.append("The trace marks no steps, so all of it counts as one.")
     if steps_from == "devices":
@@ -202,6 +217,8 @@ def _total_by_device(profile: Profile, trace: Trace, events: list[Event]) -> Non
             copies[event.op.device] += round(event.end - event.start)
     scale = 1e-6 / len(profile.steps)
     profile.devices.pop(HOST, None)
+    for layer in (*profile.layers, profile.outside_layers):
+        layer.host_ms = None
     for name, device in profile.devices.items():
         own_ms = sum(step.end - step.start for step in trace.device_steps.get(name, ())) * scale
         shorter_by = (profile.step_ms or 0) - own_ms if own_ms else 0

@@ -117,6 +117,12 @@ class LayerRows:
         for row, paths in self._placement.call_sites(chains).items():
             self.layers[row].call_sites = paths
         self._make_whole("calls")
+        by_path = {layer.path: layer for layer in self.layers}
+        for layer in self.layers:
+            # A recurrent layer may run its cell's weights in a kernel or a loop of its own.
+            parent = by_path.get(layer.parent or "")
+            if layer.calls == 0 and layer.type.endswith("Cell") and parent and parent.calls:
+                layer.fused_into = parent.path
         for layer in self.layers:
             layer.output_bytes = layer.output_bytes and round(layer.output_bytes)
 

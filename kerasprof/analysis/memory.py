@@ -21,6 +21,13 @@ def add_sizes(profile: Profile, tree: ModelTree, trains: bool) -> None:
     memory.weight_bytes, memory.optimizer_bytes = root.weight_bytes, root.optimizer_bytes
     if root.weights is None:
         return
+    if trains and root.optimizer_bytes == 0 and not tree.knows_optimizer:
+        profile.unknown["optimizer memory"] = (
+            "no Keras optimizer was seen, so the peaks leave its state out"
+        )
+        memory.optimizer_bytes = None
+        for layer in (*profile.layers, profile.outside_layers):
+            layer.optimizer_bytes = None
     memory.gradient_bytes = root.gradient_bytes if trains else 0
     for layer, info in zip(profile.layers, tree.layers, strict=True):
         layer.gradient_bytes = info.gradient_bytes if trains else 0

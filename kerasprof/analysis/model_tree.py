@@ -35,6 +35,7 @@ class ModelTree:
 
     root: LayerInfo
     layers: list[LayerInfo] = field(default_factory=list)
+    knows_optimizer: bool = False
 
 
 class Placement:

@@ -100,6 +100,10 @@ class Backend(ABC):
         """Asked only if there is one."""
         return True
 
+    def optimizer_state(self, models: Sequence[Any]) -> dict[int, int]:
+        """The bytes that the framework's own optimizers keep, by the id of the Keras weight."""
+        return {}
+
     # Marks
 
     def can_mark(self, models: Sequence[Any]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import kerasprof
 from kerasprof.cli.parser import add_query_flags, views_of
 from kerasprof.cli.show import show
-from kerasprof.errors import KerasProfError
+from kerasprof.errors import KerasProfError, one_line
 from kerasprof.views.quantities import positive
 
 Shape = tuple[int, ...]
@@ -43,7 +43,13 @@ def run(arguments: argparse.Namespace) -> None:
     if not Path(arguments.model).expanduser().exists():
         raise KerasProfError(f"There is no model at {arguments.model}. Check the path.")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    profile = kerasprof.analyze(arguments.model, **options)
+    try:
+        analyze = kerasprof.analyze
+    except (ImportError, ValueError) as error:
+        raise KerasProfError(
+            f"Keras doesn't import. Check KERAS_BACKEND. {one_line(error)}"
+        ) from None
+    profile = analyze(arguments.model, **options)
     if arguments.output:
         profile.save(arguments.output)
     show(profile, views)

@@ -79,5 +79,6 @@ def export(
 def _format_of(output: str | None) -> str:
     fitting = [name for name, kind in FORMATS.items() if (output or "").endswith(kind.suffix)]
     if not fitting:
-        raise KerasProfError(f"Say which --format: {', '.join(FORMATS)}.")
+        why = f"The name {output} tells no format. " if output else ""
+        raise KerasProfError(f"{why}Say which --format: {', '.join(FORMATS)}.")
     return max(fitting, key=lambda name: len(FORMATS[name].suffix))

@@ -40,7 +40,7 @@ def analyze(
 
     Args:
         model: A Keras model or layer, or the path of a `.keras` file, which loads in safe mode.
-        batch_size: If it is left out and the inputs don't tell, 1, and the profile says so.
+        batch_size: It wins over that of `inputs`. If nothing tells, it is 1, and the profile says so.
         inputs: Arrays or `KerasTensor`s, nested as the model takes them. Only shapes and dtypes count.
         input_shape: Instead, one sample's shape, or a dict of them by input name.
         training: Whether to add the backward pass.
@@ -75,8 +75,6 @@ def analyze(
     tree = describe_models([model], _built_like(optimizer, model))
     profile = build_static_profile(tree, program, training)
     profile.notes += notes
-    if training and optimizer is None:
-        profile.notes.append("The model isn't compiled, so memory leaves out an optimizer's state.")
     backend = current_backend()
     describe_setting(profile, backend, [model])
     add_peaks(profile, backend, peaks_config)

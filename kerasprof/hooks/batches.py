@@ -94,6 +94,25 @@ def _timed_steps(steps: Iterator[Any], call: Call, top: Call) -> Iterator[Any]:
         raise
 
 
+class CallStart:
+    """Keras prepares its data before it makes the callback list. This notes when it begins to."""
+
+    def __init__(self) -> None:
+        self._times: dict[int, float] = {}
+        self.patches = Patches()
+        self.patches.around(EpochIterator, "__init__", self._note)
+
+    def _note(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self._times[threading.get_ident()] = perf_counter()
+        original(*args, **kwargs)
+
+    def take(self) -> float | None:
+        """Only once: the patch doesn't outlive the first call."""
+        self.patches.undo()
+        times, self._times = self._times, {}
+        return times.get(threading.get_ident())
+
+
 def describe_loader(adapter: Any) -> dict[str, str]:
     """What the batches come from, and with how many workers."""
     loader = getattr(adapter, "py_dataset", getattr(adapter, "_dataloader", None))

@@ -63,6 +63,7 @@ class Call:
         self.ends_with_its_list = False
         """True where only a callback list tells of this call, and no wrapper is around it."""
         self.on_end: list[Callable[[], object]] = []
+        self.has_length = False
         self.was_traced = False
         self.has_marks = True
         self.model_seconds = 0.0
@@ -103,7 +104,7 @@ class Call:
                 self.on_end.append(patches.undo)
                 backend.watch_compiler(patches, self.compiled)
         # A loop's block has prepared its models already, before the user could warm them up.
-        watched = self.phase.is_watched or self.engine.triggers or self.parent is None
+        watched = self.phase.is_watched or self.parent is None
         for model in self.models if watched and self.phase.name != "custom" else ():
             backend.prepare(model, self.phase.name)
 
@@ -126,6 +127,7 @@ class Call:
         warn_if_short: bool = True,
     ) -> None:
         """The call will have `length` steps, if that is known."""
+        self.has_length = length is not None
         self.phase.schedule.begin(None, length, stride)
         self.engine.reporter.announce(self, length if warn_if_short else None, epochs)
         if self._batches and length:
@@ -166,6 +168,10 @@ class Call:
             tracing.stop()
             if target is not None:
                 self.use_marks()
+                # What is still queued is earlier steps' work, and none of ours.
+                self.clock.switch("validation" if self.parent else "steps")
+                engine.backend.wait()
+                self.clock.switch("kerasprof")
                 tracing.start(target)
         tracing.open_step(self.phase.name, first)
 
@@ -240,7 +246,7 @@ class Call:
             self.clock.switch("kerasprof")
             if before_report:
                 before_report()
-            engine.reporter.window_ended(self, target)
+            engine.reporter.window_ended(phase, target)
         self.own_seconds += perf_counter() - start
 
     @_never_raises

@@ -7,8 +7,9 @@ from typing import Any, Self
 import keras
 
 from kerasprof.backends.patches import Patches
-from kerasprof.config.schema import load_config
+from kerasprof.config.schema import Config, load_config
 from kerasprof.config.windows import parse_window
+from kerasprof.hooks.batches import CallStart
 from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback_list import callback_model, catch_next_list
 from kerasprof.hooks.engine import Engine
@@ -35,6 +36,8 @@ class KerasProfiler(keras.callbacks.Callback):
         self._engine: Engine | None = Engine(load_config(config, **options))
         self._catching = Patches()
         self._handed = threading.local()
+        self._call_start = CallStart()
+        weakref.finalize(self, self._call_start.patches.undo)
 
     @classmethod
     def from_config(cls, config: Any, **options: Any) -> Self:
@@ -42,15 +45,13 @@ class KerasProfiler(keras.callbacks.Callback):
         profiler = cls(config, **options)
         if config is None:
             profiler._engine = None
+            profiler._call_start.take()
         return profiler
 
     @property
     def profiles(self) -> list[Profile]:
         """One for each finished window."""
-        if self._engine is None:
-            return []
-        self._engine.reporter.refresh()
-        return list(self._engine.reporter.profiles)
+        return self._engine.reporter.profiles if self._engine else []
 
     @property
     def profile(self) -> Profile | None:
@@ -78,6 +79,10 @@ class KerasProfiler(keras.callbacks.Callback):
         if self._engine is not None:
             self._engine.triggers.append(size)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, as KerasTuner makes for each trial, has the same config and starts afresh."""
+        return _with_config, (self._engine and self._engine.config,)
+
     def set_model(self, model: Any) -> None:
         super().set_model(model)
         if self._engine is not None and not self._engine.failed:
@@ -103,7 +108,9 @@ class KerasProfiler(keras.callbacks.Callback):
             and not stale.in_callbacks
         ):
             stale.end(failed=True)
-        call = engine.begin(phase, [callback_model(self)], new_run=phase == "train")
+        call = engine.begin(
+            phase, [callback_model(self)], phase == "train", self._call_start.take()
+        )
         if call:
             call.ends_with_its_list = True
         return call
@@ -117,3 +124,9 @@ class KerasProfiler(keras.callbacks.Callback):
     on_train_batch_end = _results_ready
     on_test_batch_end = _results_ready
     on_predict_batch_end = _results_ready
+
+
+def _with_config(config: Config | None) -> KerasProfiler:
+    profiler = KerasProfiler()
+    profiler._engine = None if config is None else Engine(config)
+    return profiler

@@ -8,6 +8,7 @@ from typing import Any
 import keras
 
 from kerasprof.analysis.model_tree import LayerInfo, ModelTree
+from kerasprof.backends import current_backend
 from kerasprof.hooks.layer_registry import children, holders, number_of, own_weights
 from kerasprof.hooks.source_lines import wired_at
 from kerasprof.profile import Weight
@@ -18,6 +19,8 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
     """One model has no row of its own. Several have one each, and so has a lone layer."""
     owners = holders(list(models))
     state, unshared_state = _optimizer_state(models, optimizers, owners)
+    other_state = current_backend().optimizer_state(models)
+    state.update(other_state)
 
     def weight(variable: Any) -> Weight:
         shape = tuple(variable.shape)
@@ -39,6 +42,7 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
         root = LayerInfo(0, "", ", ".join(model.name for model in models), "", None)
         tree, top = ModelTree(_with_totals(root, models, state)), list(models)
     tree.root.optimizer_bytes = (tree.root.optimizer_bytes or 0) + unshared_state
+    tree.knows_optimizer = bool(other_state)
     seen = {tree.root.number}
 
     def add(layers: list[Any], prefix: str, parent: int | None) -> None:

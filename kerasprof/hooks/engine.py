@@ -78,22 +78,33 @@ class Engine:
             )
         return self.phases[name]
 
-    def begin(self, phase_name: str, models: list[Any], new_run: bool = False) -> Call | None:
+    def begin(
+        self, phase_name: str, models: list[Any], new_run: bool = False, since: float | None = None
+    ) -> Call | None:
         """`None` if the engine is off or follows another call, in which case this one just runs."""
         if self.failed:
             return None
         if not self._busy.acquire(blocking=False) and not self._wait_for_turn(phase_name):
             return None
         phase = self.phase(phase_name)
+        if phase.models and phase.models[0] not in models:
+            self._change_model(phase)
         if new_run:
             phase.clock = RunClock()
         if phase.missed:
             room = phase.schedule.next_step - phase.schedule.count - _NEAR_A_WINDOW
             phase.schedule.count += int(max(0, min(phase.missed, room)))
             phase.missed = 0
-        phase.clock.start()
+        phase.clock.start(since)
         self.call = Call(self, phase, models)
         return self.call
+
+    def _change_model(self, phase: Phase) -> None:
+        try:
+            self.reporter.cut_windows(phase)
+        except Exception as error:
+            self.fail(error)
+        phase.models = []
 
     def _wait_for_turn(self, phase_name: str) -> bool:
         """Near a window, short calls from several threads take turns, so that a trace has one call."""
@@ -139,4 +150,4 @@ def _close_engines() -> None:
             if engine.call:
                 engine.call.end(failed=True)
             if not engine.failed:
-                engine.reporter.process_ends(list(engine.phases.values()))
+                engine.reporter.no_more_calls(list(engine.phases.values()))

@@ -36,6 +36,12 @@ def input_specs(
     """Adds what it had to assume to `notes`."""
     if batch_size is not None and not _is_size(batch_size):
         raise KerasProfError(f"batch_size must be a whole number of 1 or more, not {batch_size!r}.")
+    if (
+        isinstance(inputs, tuple | list)
+        and inputs
+        and all(isinstance(n, int | None) for n in inputs)
+    ):
+        raise KerasProfError(f"inputs is {inputs!r}, which is a shape. {_HOW}")
     if inputs is not None and input_shape is not None:
         raise KerasProfError("inputs and input_shape are both given. Keep one of them.")
     specs = _declared(model, input_shape, notes) if inputs is None else specs_of(inputs)

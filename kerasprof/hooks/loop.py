@@ -46,6 +46,7 @@ class Recorder(KerasProfiler):
     def __init__(self, models: list[Any], config: Any, **options: Any) -> None:
         super().__init__(config, **options)
         self.models = models
+        self._call_start.take()  # The block sees each call begin.
         self._adopts = not models
         self._patches: Patches | None = None
         self._phases: dict[int, dict[str, Phase]] = {}
@@ -83,7 +84,7 @@ class Recorder(KerasProfiler):
                     self._close_step(call)
                 call.end(failed=kind is not None)
             elif kind is None and ran and not self._engine.failed:
-                self._engine.reporter.process_ends(
+                self._engine.reporter.no_more_calls(
                     [phase for phases in self._phases.values() for phase in phases.values()]
                 )
         finally:

@@ -52,6 +52,10 @@ def make_profile(
     profile.replicas = backend.replicas(models)
     if profile.replicas > 1:
         profile.figures_for = backend.figures_for(profile.workers, profile.replicas)
+    if backend.asynchronous and not phase.step_times.count and not phase.loader:
+        profile.unknown["times of untraced steps"] = (
+            "a call returns before the device is done, and kerasprof doesn't wait outside a window"
+        )
     numbers = [step.number for step in profile.steps]
     profile.cold = numbers[:1] == [1]
     if set(numbers) - set(target.numbers):

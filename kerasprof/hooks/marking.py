@@ -97,6 +97,7 @@ class Marking:
         patches.around(keras.Layer, "__call__", self._call_layer)
         patches.around(keras.Layer, "stateless_call", self._call_stateless)
         patches.around(keras.Layer, "_open_name_scope", self._name_scope)
+        patches.around(keras.layers.TimeDistributed, "call", self._distribute)
         for base, methods, part in (
             (keras.Loss, ["__call__"], "loss"),
             (keras.Metric, ["update_state", "result", "reset_state"], "metrics"),
@@ -154,6 +155,26 @@ class Marking:
             return result
         finally:
             state.layer, state.marked = outer
+
+    def _distribute(
+        self, original: Callable[..., Any], wrapper: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """`TimeDistributed` goes straight to its layer's `call`, past `__call__`."""
+        layer = wrapper.layer
+
+        def call(bound: Callable[..., Any], /, *inputs: Any, **options: Any) -> Any:
+            if self._open.layer is layer:
+                return bound(*inputs, **options)
+            return self._in_layer(lambda _, *a, **k: bound(*a, **k), layer, inputs, options, 0)
+
+        if self._backend.bypasses_hooks() or not self._backend.wants_marks():
+            return original(wrapper, *args, **kwargs)
+        patches = Patches()
+        patches.around(layer, "call", call)
+        try:
+            return original(wrapper, *args, **kwargs)
+        finally:
+            patches.undo()
 
     def _name_scope(self, original: Callable[..., Any], layer: Any) -> Any:
         """The mark has the layer's name already; Keras's own scope would repeat it."""

@@ -26,12 +26,15 @@ class RunClock:
         self._recompiles, self._recompile_seconds = 0, 0.0
         self._first_call: float | None = None
         self._latencies = TimeSeries()
-        self._latency_seconds, self._overhead_seconds = 0.0, 0.0
+        self._latency_seconds = 0.0
+        self._overheads = TimeSeries()
         self._samples: int | None = 0
 
-    def start(self) -> None:
+    def start(self, since: float | None = None) -> None:
+        """`since` is when the call began, if that was before anyone heard of it."""
         self._calls += 1
         self.switch("other")
+        self._since = since or self._since
 
     def stop(self) -> None:
         self.switch(None)
@@ -63,14 +66,15 @@ class RunClock:
         if len(self._compiles) < _MOST_COMPILES:
             self._compiles.append(Compile(step, phase, function, seconds * 1e3, change))
 
-    def add_call(self, seconds: float, model_seconds: float, samples: int | None) -> None:
+    def add_call(self, seconds: float, model_seconds: float | None, samples: int | None) -> None:
         """An untraced call through the wrapper, whose results are ready."""
         if self._first_call is None:
             self._first_call = seconds
             return
         self._latencies.add(self._calls, seconds)
         self._latency_seconds += seconds
-        self._overhead_seconds += max(seconds - model_seconds, 0)
+        if model_seconds is not None:
+            self._overheads.add(self._calls, seconds - model_seconds)
         self._samples = (
             None if samples is None or self._samples is None else self._samples + samples
         )
@@ -92,7 +96,8 @@ class RunClock:
         if self._first_call is not None:
             latency = Latency(self._first_call * 1e3, self._latencies.spread())
             if self._latencies.count:
-                latency.overhead_ms = self._overhead_seconds * 1e3 / self._latencies.count
+                overheads = self._overheads.spread()
+                latency.overhead_ms = overheads.p50_ms if overheads else None
                 latency.samples_per_second = self._samples and self._samples / self._latency_seconds
         return Run(
             wall_ms=sum(parts.values()),

@@ -30,16 +30,16 @@ class Tracing:
         self.tracer: Tracer | None = None
         self.target: Target | None = None
         self.refused: set[Target] = set()
-        """The targets that found the tracer in use."""
+        """The targets that get no more steps, as when they found the tracer in use."""
         self._backend = backend
         self._executions: list[Execution] = []
         self._step: Scope | None = None
         self._patches = Patches()
+        self._has_warned = False
 
     def start(self, target: Target) -> None:
         if target in self.refused:
             return
-        self._backend.wait()
         try:
             if not _one_at_a_time.acquire(blocking=False):
                 raise TracerBusy
@@ -63,9 +63,9 @@ class Tracing:
         return original(*args, **kwargs)
 
     def _refuse(self, target: Target, why: str) -> None:
-        first = all(other.only_if_alone for other in self.refused)
         self.refused.add(target)
-        if first and not target.only_if_alone:
+        if not self._has_warned and not target.only_if_alone:
+            self._has_warned = True
             warn(
                 f"{why} during {describe_steps(target.numbers)}, so kerasprof leaves those "
                 "steps to "

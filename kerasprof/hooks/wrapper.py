@@ -31,6 +31,7 @@ class ProfiledModel:
     profiler: KerasProfiler
 
     def __init__(self, model: Any, profiler: KerasProfiler) -> None:
+        profiler._call_start.take()  # The wrapper sees each call begin.
         vars(self).update(__wrapped__=model, profiler=profiler, _marked=set())
 
     def __getattr__(self, name: str) -> Any:
@@ -104,7 +105,7 @@ class ProfiledModel:
                 call.note_batches([args[:1]])
             start = perf_counter()
             result = method(*args, **kwargs)
-            seconds = call.model_seconds = perf_counter() - start
+            seconds = perf_counter() - start
             call.close_step(ready)
             if ready:
                 _time_call(call, seconds, args, kwargs)
@@ -155,7 +156,7 @@ def _time_call(call: Call, seconds: float, args: Any, kwargs: Any) -> None:
         inputs = args[0] if args else kwargs.get("x")
         first = inputs if hasattr(inputs, "shape") else next(iter(keras.tree.flatten(inputs)), None)
         shape = getattr(first, "shape", None)
-        call.clock.add_call(seconds, call.model_seconds, shape[0] if shape else None)
+        call.clock.add_call(seconds, call.model_seconds or None, shape[0] if shape else None)
 
 
 def _with_profiler(profiler: KerasProfiler, model: Any, phase: str, args: Any, kwargs: Any) -> Any:

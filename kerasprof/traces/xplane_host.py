@@ -100,9 +100,14 @@ class HostReader:
             return lambda event, start, end: thread.xla_ops.append((start, end, stats(event)))
         if name.startswith("end: "):
             return lambda event, _, end: self._thunk_ends.update({stats(event).get("_c"): end})
-        if "step_num" in known:
+        # Keras's TensorBoard callback counts its batches from 0, and on JAX puts that in the name.
+        batch = re.fullmatch(r"Profiled batch ?(\d{0,18})", name)
+        if batch or "step_num" in known:
             thread.has_steps = True
-            return lambda event, start, end: self._add_step(stats(event), start, end)
+            named = {"step_num": int(batch[1])} if batch and batch[1] else {}
+            return lambda event, start, end: self._add_step(
+                stats(event) | named, bool(batch), start, end
+            )
         if name.startswith(SPAN_PREFIX):
             return span(name.removeprefix(SPAN_PREFIX))
         if name.startswith("Iterator::"):
@@ -148,9 +153,9 @@ class HostReader:
             )
         return None
 
-    def _add_step(self, stats: dict[str, Any], start: float, end: float) -> None:
+    def _add_step(self, stats: dict[str, Any], from_zero: bool, start: float, end: float) -> None:
         if isinstance(stats.get("step_num"), int):
-            self._trace.steps.append(StepSpan(stats["step_num"], start, end))
+            self._trace.steps.append(StepSpan(stats["step_num"] + from_zero, start, end))
 
     def _add_fetch(self, thread: _Thread, stats: dict[str, Any], start: float, end: float) -> None:
         # A graph's fetch waits on a thread of its own.

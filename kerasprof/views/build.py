@@ -62,7 +62,7 @@ def build_view(profile: Profile, query: Query) -> Table:
     )
     if not (rows or table.lines or table.notes):
         none = f"There are no {draft.rows_are} to show."
-        table.notes = [none, *stated(profile, "time", "flops")]
+        table.notes = [none, *stated(profile, draft.rows_are, "time", "flops")]
     table.notes = list(dict.fromkeys(table.notes))
     return table
 

@@ -94,7 +94,10 @@ def _lines(profile: Profile) -> list[str]:
         "kept for the backward pass": memory.kept_bytes,
     }
     sizes = ", ".join(f"{size(amount)} {kind}" for kind, amount in kinds.items() if amount)
-    lines = [f"Estimated peak: {size(memory.estimated_peak_bytes)}" + f" ({sizes})" * bool(sizes)]
+    lines = [
+        f"Estimated peak: {size(memory.estimated_peak_bytes)}"
+        + f" ({sizes}, and temporary tensors)" * bool(sizes)
+    ]
     if profile.phase != "static":
         where = f" on {memory.device}" if memory.device else ""
         lines.append(f"Measured peak: {size(memory.measured_peak_bytes)}{where}")

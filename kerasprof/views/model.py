@@ -1,6 +1,6 @@
 """The `model` view: every op as the framework defines it, before anything is fused."""
 
-from kerasprof.profile import Profile
+from kerasprof.profile import CountedOp, Profile
 from kerasprof.views import columns
 from kerasprof.views.patterns import check_used
 from kerasprof.views.query import Query
@@ -19,6 +19,10 @@ COLUMNS = [
 ]
 
 
+def _unrecorded(op: CountedOp, profile: Profile) -> bool:
+    return not op.outputs and "outputs of ops" in profile.unknown
+
+
 def _build(profile: Profile, query: Query) -> Draft:
     check_used(query.op_types, {op.type for op in profile.counted_ops}, "op_types")
     rows = [
@@ -29,9 +33,9 @@ def _build(profile: Profile, query: Query) -> Draft:
                 "layer": op.layer or "",
                 "part": op.part,
                 "inputs": " ".join(op.inputs),
-                "outputs": " ".join(op.outputs),
+                "outputs": None if _unrecorded(op, profile) else " ".join(op.outputs),
                 **{key: getattr(op, key) for key in _FIGURES},
-                "output_bytes": op.output_bytes if op.outputs else 0,
+                "output_bytes": op.output_bytes if op.outputs or _unrecorded(op, profile) else 0,
             },
         )
         for op in profile.counted_ops

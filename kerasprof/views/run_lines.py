@@ -2,7 +2,7 @@
 
 from kerasprof.profile import Profile
 from kerasprof.run_summary import Run, Spread
-from kerasprof.views.reasons import unknown_line
+from kerasprof.views.reasons import stated, unknown_line
 from kerasprof.views.units import duration, number, plural
 
 TYPICAL_WITHIN = 1.25
@@ -12,7 +12,10 @@ NOTABLE_DRIFT = 0.25
 
 def why_no_run(profile: Profile) -> str:
     why = {"static": "nothing was run", "imported": "an imported trace has only its own steps"}
-    return unknown_line("the run", why.get(profile.phase, "its time is on the clock of its fit"))
+    return unknown_line(
+        "the run",
+        why.get(profile.phase, "validation is part of its fit; see a train profile of that fit"),
+    )
 
 
 def length(run: Run) -> str:
@@ -33,6 +36,8 @@ def parts(run: Run) -> list[str]:
 
 
 def _percentiles(spread: Spread) -> str:
+    if spread.count < 5:
+        return f"median {duration(spread.p50_ms)} of only {spread.count}"
     return (
         f"median {duration(spread.p50_ms)}, p90 {duration(spread.p90_ms)}, "
         f"p99 {duration(spread.p99_ms)}"
@@ -59,11 +64,14 @@ def slowest(run: Run) -> list[str]:
 def typical(profile: Profile) -> list[str]:
     spread, traced = profile.run and profile.run.step_times, profile.step_ms
     if not spread or traced is None or spread.count < 3:
-        return ["Too few untraced steps were timed to tell whether the traced ones were typical."]
+        return stated(profile, "untraced") or [
+            "Too few untraced steps were timed to tell whether the traced ones were typical."
+        ]
 
     def is_usual(time: float) -> bool:
         # The 90th percentile of a few steps is just their slowest.
         most = max(spread.p50_ms * TYPICAL_WITHIN, spread.p90_ms if spread.count >= 20 else 0)
+        most = min(most, max(spread.p50_ms, spread.mean_ms) * TYPICAL_WITHIN**2)
         return spread.p50_ms / TYPICAL_WITHIN <= time <= most
 
     steps = f"The traced steps ({duration(traced)})"

@@ -55,7 +55,9 @@ def size(value: float | None) -> str:
 
 
 def share(value: float | None) -> str:
-    return UNKNOWN if value is None else f"{value:.1%}"
+    if value is None:
+        return UNKNOWN
+    return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
 
 
 def exact(value: float | None) -> str:

@@ -80,3 +80,10 @@ def test_nothing_waits_for_the_device_outside_a_window(monkeypatch):
     )
     assert waits == [8, 11]
     assert profiler.profile.run.step_times.count == 20 - 4
+
+
+def test_the_wrapper_compiles_a_fresh_model_once():
+    profiled = kerasprof.wrap(mlp(), **QUIET)
+    for _ in range(8):
+        profiled.predict_on_batch(X)
+    assert [compile.step for compile in profiled.profiler.profile.run.compiles] == [1]

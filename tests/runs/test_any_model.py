@@ -220,3 +220,14 @@ def test_naming_costs_one_trace_at_most(mode):
         model.fit(Batches(4), verbose=0, callbacks=[quiet_profiler(steps=(2, 3))])
     model.fit(Batches(4), verbose=0)
     assert len(calls) - before == (12 if mode == "eager" else 1)
+
+
+def test_a_time_distributed_layer_gets_its_own_work(mode):
+    model = keras.Sequential(
+        [keras.Input((5, 16)), layers.TimeDistributed(layers.Dense(16, name="inner"))]
+    )
+    row = profile_fit(compile_for(model, mode)).layer("inner")
+    assert (row.forward_flops, row.backward_flops) == (5 * DENSE, 5 * DENSE)
+    assert row.calls >= 1
+    assert row.forward_ms > 0
+    assert "call" not in vars(model.layers[0].layer)

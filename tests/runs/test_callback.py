@@ -1,3 +1,4 @@
+import copy
 import time
 import warnings
 from pathlib import Path
@@ -219,3 +220,23 @@ def test_the_report_and_the_files(capsys):
         == 2
     )
     assert kerasprof.load("a") == profiler.profile
+
+
+def test_a_window_ends_where_another_model_takes_over():
+    profiler = quiet_profiler(steps=(3, 6))
+    with pytest.warns(KerasProfWarning, match="has 4 train steps"):
+        mlp().fit(Batches(4), callbacks=[profiler], verbose=0)
+    other = compile_for(keras.Sequential([keras.Input((32,)), layers.Dense(8)]))
+    other.fit(Batches(4), callbacks=[profiler], verbose=0)
+    assert [(numbers(p), p.partial, p.forward_flops) for p in profiler.profiles] == [
+        ([3, 4], True, 10240)
+    ]
+
+
+def test_a_copy_has_the_same_config_and_starts_afresh():
+    profiler = quiet_profiler(steps=2)
+    mlp().fit(Batches(2), callbacks=[profiler], verbose=0)
+    (twin,) = copy.deepcopy([profiler])
+    assert twin.profile is None
+    mlp().fit(Batches(2), callbacks=[twin], verbose=0)
+    assert numbers(twin.profile) == [2]

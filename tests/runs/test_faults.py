@@ -152,7 +152,8 @@ def test_keras_s_own_profile_batch():
     theirs = keras.callbacks.TensorBoard("theirs", profile_batch=(3, 4))
     with pytest.warns(KerasProfWarning, match="another tracer"):
         mlp().fit(Batches(7), callbacks=[quiet_profiler(steps=(2, 6)), theirs], verbose=0)
-    assert kerasprof.load("theirs").layer("bar").forward_ms > 0
+    theirs = kerasprof.load("theirs")
+    assert (numbers(theirs), theirs.layer("bar").forward_ms > 0) == ([3, 4], True)
 
 
 def test_a_second_profiler():

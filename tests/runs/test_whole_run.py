@@ -86,16 +86,21 @@ def test_a_slow_callback_is_callbacks_wherever_it_stands(first):
     assert "Sleeper" in profile.advice[0].message
 
 
-def test_the_run_adds_up_to_an_outside_clock():
+@pytest.mark.parametrize("wrapped", [True, False])
+def test_the_run_adds_up_to_an_outside_clock(wrapped):
     model = mlp()
-    profiled, data = kerasprof.wrap(model, steps=(2, 3), **QUIET), data_for(model, 80)
-    callbacks = [keras.callbacks.ModelCheckpoint("m.keras"), Sleeper(0.05)]
+    data, callbacks = (
+        data_for(model, 80),
+        [keras.callbacks.ModelCheckpoint("m.keras"), Sleeper(0.05)],
+    )
+    profiled = kerasprof.wrap(model, steps=(2, 3), **QUIET) if wrapped else model
+    callbacks += [] if wrapped else [quiet_profiler(steps=(2, 3))]
     start = time.perf_counter()
     profiled.fit(
         *data, batch_size=8, epochs=3, validation_data=data, callbacks=callbacks, verbose=0
     )
     outside = (time.perf_counter() - start) * 1000
-    run = profiled.profiler.profile.run
+    run = (profiled.profiler if wrapped else callbacks[-1]).profile.run
     assert sum(run.parts.values()) == pytest.approx(run.wall_ms) == pytest.approx(outside, rel=0.02)
     assert (run.steps, run.finished, run.step_times.count) == (30, True, pytest.approx(27, abs=1))
     assert run.step_times.p50_ms >= 49.5
@@ -121,7 +126,7 @@ def test_latency_through_the_wrapper():
         profiled.predict(x, verbose=0)
     latency = profiled.profiler.profile.run.latency
     assert latency.calls.count == 10
-    assert 0 < latency.overhead_ms < latency.calls.mean_ms
+    assert 0 < latency.overhead_ms <= latency.calls.p50_ms
     assert latency.calls.p50_ms <= latency.calls.p90_ms <= latency.calls.p99_ms
     assert latency.samples_per_second == pytest.approx(8000 / latency.calls.mean_ms)
 

@@ -40,6 +40,7 @@ def test_a_loop(optimizer_of, marked):
         if optimizer_of == "torch"
         else profile.layer("bar").optimizer_ms > 0
     )
+    assert profile.layer("bar").optimizer_bytes == 2 * 4 * (32 * 16 + 16)
     assert profile.coverage > 0.98
     assert_adds_up(profile)
 

@@ -26,7 +26,7 @@ class JaxBackend(Backend):
     def __init__(self) -> None:
         # For each jitted step: how many programs it had when the marks last came off.
         self._marked: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._in_use: list[Any] = []
+        self._in_use: list[tuple[Any, str]] = []
         self._cleared_for: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
@@ -63,20 +63,20 @@ class JaxBackend(Backend):
 
     def prepare(self, model: Any, phase: str) -> None:
         """A program that was compiled without marks is compiled again; JAX's results don't change by it."""
-        jitted = list(_jitted_in(getattr(model, _FUNCTIONS.get(phase, ""), None)))
-        if phase == "custom" or (
-            getattr(model, "run_eagerly", False) and model not in self._cleared_for
-        ):
+        runs_eagerly = getattr(model, "run_eagerly", False) and model not in self._cleared_for
+        if phase == "custom" or runs_eagerly:
             self._cleared_for.add(model)
             jax.clear_caches()
-        for function in jitted:
-            if function not in self._in_use:
+        if (model, phase) not in self._in_use:
+            self._in_use.append((model, phase))
+            for function in _jitted_steps(model, phase):
                 if function._cache_size() != self._marked.get(function, 0):
                     function.clear_cache()
-                self._in_use.append(function)
 
     def _remember_programs(self) -> None:
-        self._marked.update({function: function._cache_size() for function in self._in_use})
+        # Looked up again, because Keras makes a model's step when it is first needed.
+        for model, phase in self._in_use:
+            self._marked.update({f: f._cache_size() for f in _jitted_steps(model, phase)})
         self._in_use = []
 
     def wants_marks(self) -> bool:
@@ -137,6 +137,10 @@ class JaxBackend(Backend):
         walker = JaxprWalker(owner_of, {})
         walker.add(jaxpr, "", 1)
         return walker.finish()
+
+
+def _jitted_steps(model: Any, phase: str) -> Iterator[Any]:
+    return _jitted_in(getattr(model, _FUNCTIONS.get(phase, ""), None))
 
 
 def _jitted_in(function: Any, depth: int = 0) -> Iterator[Any]:

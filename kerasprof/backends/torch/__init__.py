@@ -1,12 +1,14 @@
 """PyTorch, eager and compiled, through `torch.profiler`."""
 
 import contextlib
+import weakref
 from collections.abc import Callable, Sequence
 from time import perf_counter
 from typing import Any
 
 import keras
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Backend, Compilation, Observer, Scope, StaticRun, Tracer
@@ -19,6 +21,9 @@ from kerasprof.traces.program import Program
 
 class TorchBackend(Backend):
     name = "torch"
+
+    def __init__(self) -> None:
+        self._optimizers: weakref.WeakSet[Any] = weakref.WeakSet()
 
     @property
     def asynchronous(self) -> bool:
@@ -43,6 +48,20 @@ class TorchBackend(Backend):
 
     def replicas(self, models: Sequence[Any]) -> int:
         return self.worker(models)[1]
+
+    def optimizer_state(self, models: Sequence[Any]) -> dict[int, int]:
+        by_tensor = {
+            id(tensor): sum(
+                v.nbytes
+                for v in optimizer.state.get(tensor, {}).values()
+                if torch.is_tensor(v) and v.ndim
+            )
+            for optimizer in self._optimizers
+            for group in optimizer.param_groups
+            for tensor in group["params"]
+        }
+        weights = (weight for model in models for weight in model.weights)
+        return {id(w): by_tensor[id(w.value)] for w in weights if id(w.value) in by_tensor}
 
     def can_mark(self, models: Sequence[Any]) -> bool:
         """Dynamo would compile our patches along with the model, and split it differently."""
@@ -82,6 +101,10 @@ class TorchBackend(Backend):
 
         base = next(c for c in reversed(keras.Optimizer.__mro__) if "apply" in vars(c))
         patches.around_all(base, "_parallel_update_step", update_all)
+        hook = register_optimizer_step_post_hook(
+            lambda optimizer, *_: self._optimizers.add(optimizer)
+        )
+        patches.on_undo(hook.remove)
 
     def bypasses_hooks(self) -> bool:
         return torch.compiler.is_dynamo_compiling()

@@ -1,0 +1,70 @@
+"""Warnings about windows that a run doesn't reach or that misrepresent it. Each is given once."""
+
+import statistics
+from collections.abc import Sequence
+
+from kerasprof.config.windows import Window, describe_steps
+from kerasprof.errors import warn
+from kerasprof.hooks.schedule import Schedule, Target
+from kerasprof.hooks.time_series import TimeSeries
+from kerasprof.profile import Profile
+
+
+class Notices:
+    def __init__(self) -> None:
+        self._told: set[object] = set()
+
+    def is_news(self, about: object) -> bool:
+        """True the first time that it is asked about something."""
+        is_new = about not in self._told
+        self._told.add(about)
+        return is_new
+
+    def unreached(self, phase: str, target: Target, steps: int) -> None:
+        if target.is_repeat or target.only_if_alone or target.replaces or not self.is_news(target):
+            return
+        what = "won't all be traced" if target.numbers[0] <= steps else "won't be traced"
+        warn(
+            f"this run has {steps} {phase} step{'s' * (steps != 1)}, so "
+            f"{describe_steps(target.numbers)} {what}, unless later calls get there. "
+            "Choose earlier steps, or run for longer."
+        )
+
+    def unreached_epochs(
+        self, phase: str, schedule: Schedule, steps: int | None, epochs: range
+    ) -> None:
+        """`epochs` are those that are still to come, and `steps` the run's length if it is known."""
+        length = "" if steps is None else f", of {steps} {phase} steps,"
+        for window in schedule.waiting:
+            if window.epoch and window.epoch not in epochs and self.is_news(window):
+                warn(
+                    f"this run{length} has no epoch {window.epoch}, so that window won't be traced. "
+                    "Choose one of its epochs, or train for longer."
+                )
+
+    def other_phases(self, windows: Sequence[Window], ran: Sequence[str]) -> None:
+        wanted = {window.phase for window in windows}
+        if ran and "custom" not in ran and not wanted & {None, *ran} and self.is_news("phase"):
+            warn(
+                f"the windows are for {' and '.join(sorted(map(str, wanted)))}, and only "
+                f"{' and '.join(ran)} ran, so nothing was traced. If that isn't meant, change `phase`."
+            )
+
+    def shared_execution(self, target: Target) -> None:
+        if self.is_news("shared execution"):
+            warn(
+                f"{describe_steps(target.numbers)} ran together with another window's steps, "
+                "and went into that profile. Move the windows further apart."
+            )
+
+    def slower_later(self, profile: Profile, step_times: TimeSeries) -> None:
+        if not profile.steps or profile.cold or profile.step_ms is None:
+            return
+        later = step_times.after(profile.steps[-1].number)
+        typical = statistics.median(later) if len(later) >= 5 else 0
+        # Steps of a few milliseconds double by chance.
+        if typical > 2 * profile.step_ms + 10 and self.is_news("later steps"):
+            warn(
+                f"later steps took {typical:.3g} ms, against {profile.step_ms:.3g} ms for the traced "
+                "ones, so the profile isn't typical of the run. Trace later steps."
+            )

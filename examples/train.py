@@ -109,7 +109,7 @@ def check_command_line():
 
 
 if __name__ == "__main__":
-    check_command_line()
     # Hydra takes `null` for a group in a file only. Its spelling on a command line is `~profiler`.
     sys.argv = ["~profiler" if word == "profiler=null" else word for word in sys.argv]
+    check_command_line()
     main()

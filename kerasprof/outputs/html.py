@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
 from kerasprof.views import Query
 from kerasprof.views.summary import what_was_profiled
@@ -47,6 +48,7 @@ _PAGE = """<!DOCTYPE html>
 """
 
 
+@collector_paused()
 def render(
     profile: Profile, views: Sequence[Query] | None, baseline: Profile | None = None
 ) -> bytes:

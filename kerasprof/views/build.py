@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
 from kerasprof.views.catalog import VIEWS
 from kerasprof.views.folding import fold
@@ -14,6 +15,7 @@ from kerasprof.views.units import share
 from kerasprof.views.view import Draft, Row
 
 
+@collector_paused()
 def build_view(profile: Profile, query: Query) -> Table:
     view = VIEWS[query.view]
     draft = view.build(profile, query)

@@ -40,7 +40,8 @@ def _why(profile: Profile, query: Query, key: str) -> list[str]:
         return [unknown_line("figures of one step", "only wall times are kept for each step")]
     if key in _AGAINST_PEAKS and profile.peaks is None:
         return or_else("bounds", "the device's peaks were not measured", "peaks")
-    if key.endswith("efficiency") and profile.step_ms is None:
+    is_rate = key.endswith(("efficiency", "per_second"))
+    if is_rate and (profile.step_ms is None or "time by layer" in profile.unknown):
         return or_else("time", "nothing was timed", "time")
     if key in ("bound", "intensity") and any(op.moved_bytes is None for op in profile.counted_ops):
         return stated(profile, "flops")  # The cost view names those ops itself.

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
 from kerasprof.views import Query, summary
 from kerasprof.views.units import printable
@@ -18,6 +19,7 @@ PAGES = ("overview", *_BUILDERS)
 """Those of one profile. `compare` takes two."""
 
 
+@collector_paused()
 def page_data(name: str, profile: Profile, views: Sequence[Query] | None = None) -> Data:
     """`views` are the tables at the foot of the overview."""
     data = overview.build(profile, views) if name == "overview" else _BUILDERS[name](profile)

@@ -7,11 +7,12 @@ import gc
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import tracemalloc
 
 import numpy as np
-from models import QUIET, keras, layers
+from models import QUIET, build, keras, layers
 from timing import medians, wall_ms
 
 from kerasprof import KerasProfiler
@@ -56,7 +57,19 @@ def idle_steps(count, profiler):
     return held if tracemalloc.is_tracing() else seconds / count * 1e6
 
 
+def run_over_outside_clock():
+    """On a `fit` with validation and checkpoints."""
+    model, data = build("convnet")
+    arguments = data(40) | {"epochs": 3, "validation_split": 0.25}
+    profiler = KerasProfiler(peaks=False, **QUIET)
+    with tempfile.TemporaryDirectory() as folder:
+        callbacks = [keras.callbacks.ModelCheckpoint(f"{folder}/model.keras"), profiler]
+        outside_ms = wall_ms(lambda: model.fit(**arguments, callbacks=callbacks))()
+    return profiler.profile.run.wall_ms / outside_ms
+
+
 def main():
+    print(f"the run view over an outside clock: {run_over_outside_clock():.3f} (target: within 2%)")
     for what, larger in (("steps", (10, 100)), ("layers", (100, 10))):
         time_ratio, memory_ratio = (
             own_cost(*larger, m) / own_cost(10, 10, m) for m in (False, True)

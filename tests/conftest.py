@@ -1,5 +1,6 @@
 """tests/logic needs no framework. tests/runs holds on each backend, by KERAS_BACKEND."""
 
+import gc
 import os
 import sys
 
@@ -28,6 +29,12 @@ def own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_long_collections():
+    """A pass over all earlier tests' objects takes half a second, and would outweigh a planted cost."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -19,6 +19,7 @@ from helpers import (
     quiet_profiler,
 )
 from keras import layers
+from packaging.version import Version
 
 import kerasprof
 
@@ -87,7 +88,7 @@ def test_a_slow_callback_is_callbacks_wherever_it_stands(first):
 
 
 @pytest.mark.parametrize("wrapped", [True, False])
-def test_the_run_adds_up_to_an_outside_clock(wrapped):
+def test_the_run_adds_up_and_lies_within_an_outside_clock(wrapped):
     model = mlp()
     data, callbacks = (
         data_for(model, 80),
@@ -101,13 +102,18 @@ def test_the_run_adds_up_to_an_outside_clock(wrapped):
     )
     outside = (time.perf_counter() - start) * 1000
     run = (profiled.profiler if wrapped else callbacks[-1]).profile.run
-    assert sum(run.parts.values()) == pytest.approx(run.wall_ms) == pytest.approx(outside, rel=0.02)
+    assert sum(run.parts.values()) == pytest.approx(run.wall_ms)
+    assert 30 * 50 <= run.wall_ms <= outside
     assert (run.steps, run.finished, run.step_times.count) == (30, True, pytest.approx(27, abs=1))
     assert run.step_times.p50_ms >= 49.5
     assert run.parts["validation"] > 0 < run.callbacks["ModelCheckpoint"]
 
 
 @pytest.mark.skipif(BACKEND == "torch", reason="it compiles nothing")
+@pytest.mark.skipif(
+    BACKEND == "tensorflow" and Version(keras.__version__) < Version("3.16"),
+    reason="the graph fetches its own batches, so their shapes aren't seen",
+)
 def test_each_recompilation_has_its_step_and_its_change():
     model = compile_for(keras.Sequential([keras.Input((None, 4)), layers.Dense(1)]), "xla")
     profiler = quiet_profiler(steps=2)

@@ -68,6 +68,8 @@ _PASSES = {
         embedding_dense_backward max_pool2d_with_indices_backward max_pool3d_with_indices_backward
         avg_pool2d_backward avg_pool3d_backward adaptive_avg_pool2d _adaptive_avg_pool2d
         _adaptive_avg_pool2d_backward adaptive_max_pool2d bincount bucketize searchsorted
+        replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
+        reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
         hardtanh_backward hardsigmoid_backward""",
     ),
     2: _names(

@@ -1,6 +1,6 @@
 """Does `kerasprof diff --fail-above 10%` tell a slowdown of 25% from noise?
 
-python benchmarks/diff_noise.py [--pairs 20] [--steps 20]
+python benchmarks/diff_noise.py [--pairs 20] [--steps 40]
 
 Exits 1 if over 5% of the identical pairs raise an alarm, or if under 95% of the planted slowdowns
 are caught with their layer in the first row. Run it on an idle machine.
@@ -26,7 +26,9 @@ from kerasprof import cli
 BATCH_SIZE, WIDTH = 256, 256
 LAYERS = ("a", "b", "c", "d")
 PRODUCTS = 4
-"""In each layer. Doubling one of the four layers adds 25% to the model's work."""
+"""In each layer."""
+PLANTED = 5
+"""More in one layer. A step is about four fifths products, so this makes it 25% longer."""
 WARM_STEPS = 5
 
 
@@ -41,8 +43,8 @@ class Products(keras.layers.Dense):
         return x
 
 
-def build(doubled=None):
-    stack = [Products(PRODUCTS * (1 + (name == doubled)), name=name) for name in LAYERS]
+def build(slowed=None):
+    stack = [Products(PRODUCTS + PLANTED * (name == slowed), name=name) for name in LAYERS]
     model = keras.Sequential([keras.Input((WIDTH,)), *stack])
     model.compile(keras.optimizers.SGD(1e-6), "mse")
     return model
@@ -64,7 +66,7 @@ def fails(a, b):
 def main(arguments=()):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--pairs", type=int, default=20)
-    parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--steps", type=int, default=40)
     options = parser.parse_args(arguments)
 
     samples = BATCH_SIZE * (WARM_STEPS + options.steps)

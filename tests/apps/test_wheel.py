@@ -51,7 +51,8 @@ def installed(python, checkout, tmp_path_factory):
         shutil.copytree(checkout / name, source / name)
     for name in ("pyproject.toml", "README.md", "MANIFEST.in"):
         shutil.copy(checkout / name, source)
-    python("-m", "build", "--no-isolation", "--wheel", "--outdir", folder, source)
+    # This makes the sdist first, and the wheel from that.
+    python("-m", "build", "--no-isolation", "--outdir", folder, source)
     (wheel,) = folder.glob("*.whl")
     python("-m", "pip", "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
     shutil.rmtree(source)

@@ -91,19 +91,11 @@ class HostReader:
             return None
         name, kernel = text(metadata.name), text(metadata.display_name)
         stats, trace = plane.stats, self._trace
+        known = stats(first)
 
         def span(kind: str) -> _Handler:
             return lambda _, start, end: thread.spans.append(Span(kind, start, end))
 
-        # Nearly all names are a graph's ops, and are told apart without reading any stats.
-        if kernel and name.endswith(f":{kernel}"):
-            if _INPUT_OPS.match(kernel):
-                return span("input")
-            if _NOT_WORK.match(kernel):
-                return None
-            op = name.removesuffix(f":{kernel}")
-            return lambda _, start, end: thread.graph_ops.append((start, end, op, kernel))
-        known = stats(first)
         if "hlo_op" in known:
             return lambda event, start, end: thread.xla_ops.append((start, end, stats(event)))
         if name.startswith("end: "):
@@ -120,6 +112,13 @@ class HostReader:
             return span(name.removeprefix(SPAN_PREFIX))
         if name.startswith("Iterator::"):
             return lambda _, start, end: trace.stages.append(Stage(name, start, end, thread.name))
+        if kernel and name.endswith(f":{kernel}"):
+            if _INPUT_OPS.match(kernel):
+                return span("input")
+            if _NOT_WORK.match(kernel):
+                return None
+            op = name.removesuffix(f":{kernel}")
+            return lambda _, start, end: thread.graph_ops.append((start, end, op, kernel))
         if "tf_function_call" in known:
             return lambda event, start, end: thread.spans.append(
                 Span(_call_kind(stats(event)), start, end)

@@ -71,7 +71,8 @@ def test_a_slow_loader_is_input(source, loader):
 
 def test_workers_that_filled_their_queue_do_not_hide_a_slow_loader():
     profiler = quiet_profiler()
-    mlp().fit(Batches(40, 0.05, workers=2), callbacks=[profiler], verbose=0)
+    # Slow enough that the queue doesn't fill again while a busy machine starts the tracer.
+    mlp().fit(Batches(28, 0.25, workers=2), callbacks=[profiler], verbose=0)
     assert numbers(profiler.profile) == [21, 22, 23, 24, 25]
     assert rules(profiler.profile)[0] == "input_bound"
 

@@ -23,7 +23,8 @@ from timing import medians
 
 import kerasprof
 from kerasprof.outputs.html import render
-from kerasprof.profile import Profile, Timeline
+from kerasprof.profile import Profile
+from kerasprof.records.profile import Timeline
 
 ROUNDS = 3
 LAYERS = 5000

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from kerasprof.errors import KerasProfError, KerasProfWarning
+from kerasprof.version import VERSION
 
 if TYPE_CHECKING:
     from kerasprof.advisor import register_rule as register_rule
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from kerasprof.loading import load as load
     from kerasprof.profile import Profile as Profile
 
-__version__ = "0.1.0"
+__version__ = VERSION
 
 # Imported on first use, so that `import kerasprof` is quick and loads no framework.
 _HOMES = {

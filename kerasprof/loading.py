@@ -5,10 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from kerasprof import storage
 from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
+from kerasprof.records import storage
 
 MAX_TRACE_BYTES = 1 << 30
 
@@ -49,7 +49,7 @@ def _load_file(path: Path) -> Profile:
         raise KerasProfError(f"{path} is empty. Copy or record it again.")
     data = storage.unzip(data, path, limit)
     if is_profile or re.search(rb'"format"\s*:\s*"kerasprof"', data[:200]):
-        return storage.decode(data, path)
+        return storage.decode(data, Profile, path)
     try:
         return _load_trace(data)
     except KerasProfError as error:
@@ -66,14 +66,14 @@ def _load_trace(data: bytes) -> Profile:
         # Each begins with plain letters, which is what makes a search through a large file quick.
         is_jax = b"jax_version" in data or re.search(rb"jit_(?<!\wjit_)\w+\(", data)
         backend = "jax" if is_jax else "tensorflow"
-        return imported_profile(read_xspace(data, scopes), scopes, backend)
+        return Profile.of(imported_profile(read_xspace(data, scopes), scopes, backend))
     if not re.match(rb"(\xef\xbb\xbf)?\s*\{", data):
         raise KerasProfError(
             "This is no profile and no trace. Give a .kprof file, an .xplane.pb, or "
             "PyTorch's JSON trace."
         )
     found = read_kineto(data.removeprefix(b"\xef\xbb\xbf"), scopes)
-    profile = imported_profile(found.trace, scopes, "torch")
+    profile = Profile.of(imported_profile(found.trace, scopes, "torch"))
     return replace(profile, worker=found.rank, workers=found.world_size)
 
 

@@ -5,21 +5,21 @@ import statistics
 from kerasprof.analysis.build import build_profile
 from kerasprof.analysis.model_tree import LayerInfo, ModelTree
 from kerasprof.analysis.recording import Execution, Recording, Segment
-from kerasprof.profile import (
+from kerasprof.profile import Profile
+from kerasprof.records.profile import (
     PARTS,
     PASSES,
     CountedOp,
     Device,
     Layer,
     Op,
-    Profile,
     Slice,
     Step,
     Timeline,
     Weight,
 )
-from kerasprof.resources import HOST, Alive, InputStage, Memory, Peaks
-from kerasprof.run_summary import Compile, Latency, Run, Spread
+from kerasprof.records.resources import HOST, Alive, InputStage, Memory, Peaks
+from kerasprof.records.run import Compile, Latency, Run, Spread
 from kerasprof.traces.marks import owner_of
 from kerasprof.traces.records import DeviceInfo, Event, Span, StepSpan, Trace, TracedOp
 
@@ -57,7 +57,7 @@ def profile_of(
     devices = {e.op.device: DeviceInfo() for e in events if e.op.device != HOST}
     trace = Trace(list(events), list(spans), bounds, devices=devices)
     segment = Segment(trace, [Execution(n, 1) for n in numbers], dict.fromkeys(numbers, programs))
-    return build_profile(Recording("train", layers, [segment], hand_written))
+    return Profile.of(build_profile(Recording("train", layers, [segment], hand_written)))
 
 
 # A small model in round numbers. At its peaks, 1e6 FLOPs take 1 ms, and so do 1e6 bytes.

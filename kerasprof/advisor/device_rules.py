@@ -10,8 +10,8 @@ from kerasprof.advisor.findings import (
     warm_step_ms,
 )
 from kerasprof.advisor.registry import register_rule
-from kerasprof.profile import Op, Profile, accelerators
-from kerasprof.resources import HOST
+from kerasprof.records.profile import Op, ProfileRecord, accelerators
+from kerasprof.records.resources import HOST
 
 _PRODUCT = re.compile(
     r"conv(?!ert)|matmul|gemm|einsum|linear|attention|^dot$|custom-call|::(b|add)?mm$",
@@ -25,7 +25,7 @@ def _time_ms(ops: list[Op]) -> float:
 
 
 @register_rule("low_accelerator_use")
-def low_accelerator_use(profile: Profile) -> Finding:
+def low_accelerator_use(profile: ProfileRecord) -> Finding:
     step, names = warm_step_ms(profile), accelerators(profile)
     if not step or not names:
         return None
@@ -44,7 +44,7 @@ def low_accelerator_use(profile: Profile) -> Finding:
 
 
 @register_rule("host_device_copies")
-def host_device_copies(profile: Profile) -> Finding:
+def host_device_copies(profile: ProfileRecord) -> Finding:
     step = warm_step_ms(profile)
     within = re.compile("DtoD|D2D|Memset")
     time = _time_ms([op for op in profile.ops if op.kind == "copy" and not within.search(op.type)])
@@ -59,7 +59,7 @@ def host_device_copies(profile: Profile) -> Finding:
 
 
 @register_rule("mixed_precision")
-def mixed_precision(profile: Profile) -> Finding:
+def mixed_precision(profile: ProfileRecord) -> Finding:
     step, peaks = warm_step_ms(profile), profile.peaks
     single = sum(op.flops or 0 for op in profile.counted_ops if op.dtype == "float32")
     if not step or not accelerators(profile) or not profile.flops or single < 0.5 * profile.flops:
@@ -81,7 +81,7 @@ def mixed_precision(profile: Profile) -> Finding:
 
 
 @register_rule("data_format")
-def data_format(profile: Profile) -> Finding:
+def data_format(profile: ProfileRecord) -> Finding:
     step = warm_step_ms(profile)
     images = {
         row for row, layer in enumerate(profile.layers) if re.search("Conv|Pooling", layer.type)

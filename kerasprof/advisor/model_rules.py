@@ -11,11 +11,11 @@ from kerasprof.advisor.findings import (
     warm_step_ms,
 )
 from kerasprof.advisor.registry import register_rule
-from kerasprof.profile import Layer, Profile
-from kerasprof.views.units import count, duration, number, share
+from kerasprof.records.profile import Layer, ProfileRecord
+from kerasprof.tables.units import count, duration, number, share
 
 
-def _own_pass_ms(profile: Profile) -> dict[int, float]:
+def _own_pass_ms(profile: ProfileRecord) -> dict[int, float]:
     """Each row's forward and backward time, without its children's."""
     times: dict[int, float] = defaultdict(float)
     for op in profile.ops:
@@ -25,7 +25,7 @@ def _own_pass_ms(profile: Profile) -> dict[int, float]:
 
 
 @register_rule("expensive_layer")
-def expensive_layer(profile: Profile) -> Finding:
+def expensive_layer(profile: ProfileRecord) -> Finding:
     step, times = warm_step_ms(profile), _own_pass_ms(profile)
     # In a model of two or three working layers, one of them is always the largest part.
     if not step or len(times) < 4:
@@ -51,7 +51,7 @@ def _make_smaller(layer: Layer) -> str:
 
 
 @register_rule("inefficient_layer")
-def inefficient_layer(profile: Profile) -> Finding:
+def inefficient_layer(profile: ProfileRecord) -> Finding:
     step, peaks = warm_step_ms(profile), profile.peaks
     if not step or peaks is None or not peaks.bytes_per_second:
         return None
@@ -91,7 +91,7 @@ def inefficient_layer(profile: Profile) -> Finding:
 
 
 @register_rule("optimizer_heavy")
-def optimizer_heavy(profile: Profile) -> Finding:
+def optimizer_heavy(profile: ProfileRecord) -> Finding:
     step, time = warm_step_ms(profile), part_ms(profile, "optimizer")
     if not step or time < max(0.4 * step, 2 * WORTHWHILE_MS):
         return None

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from kerasprof.errors import KerasProfError, one_line, warn
-from kerasprof.profile import Profile
-from kerasprof.resources import Advice
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.resources import Advice
 
-Rule = Callable[[Profile], Any]
+Rule = Callable[[ProfileRecord], Any]
 _R = TypeVar("_R", bound=Rule)
 
 RULES: dict[str, Rule] = {}
@@ -30,7 +30,7 @@ def register_rule(name: str) -> Callable[[_R], _R]:
     return register
 
 
-def advise(profile: Profile) -> list[Advice]:
+def advise(profile: ProfileRecord) -> list[Advice]:
     found = []
     for name, rule in list(RULES.items()):
         try:

@@ -10,8 +10,8 @@ from kerasprof.advisor.findings import (
     warm_step_ms,
 )
 from kerasprof.advisor.registry import register_rule
-from kerasprof.profile import Profile
-from kerasprof.views.units import duration, share
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.tables.units import duration, share
 
 _FASTER_INPUT = {
     "arrays": "Give `fit` a larger batch_size, or arrays that are in memory and float32 already",
@@ -25,7 +25,7 @@ _FASTER_INPUT = {
 
 
 @register_rule("input_bound")
-def input_bound(profile: Profile) -> Finding:
+def input_bound(profile: ProfileRecord) -> Finding:
     step, waited = warm_step_ms(profile), part_ms(profile, "input")
     # Starting an epoch's loader is a wait too, but one that most steps don't have.
     waits = sorted(s.breakdown.get("input", 0) for s in profile.steps)
@@ -48,7 +48,7 @@ def input_bound(profile: Profile) -> Finding:
 
 
 @register_rule("recompilation")
-def recompilation(profile: Profile) -> Finding:
+def recompilation(profile: ProfileRecord) -> Finding:
     run = profile.run
     # A short last batch costs up to two compilations, which every ordinary run has.
     if run is None or not run.steps or run.recompile_ms < 0.05 * run.wall_ms:
@@ -66,7 +66,7 @@ def recompilation(profile: Profile) -> Finding:
 
 
 @register_rule("slow_callback")
-def slow_callback(profile: Profile) -> Finding:
+def slow_callback(profile: ProfileRecord) -> Finding:
     run, step = profile.run, warm_step_ms(profile)
     change = "Have it work less often (each epoch, or every 100th batch), or on another thread"
     if run is not None and run.callbacks and run.steps:
@@ -86,7 +86,7 @@ def slow_callback(profile: Profile) -> Finding:
     return finding(f"Callbacks take {of_the_step(profile, time)}", time, change)
 
 
-def _overhead_ms(profile: Profile) -> float:
+def _overhead_ms(profile: ProfileRecord) -> float:
     """0 unless more than half of an untraced step is the framework's."""
     if not warm_step_ms(profile) or profile.coverage is None:
         return 0.0
@@ -96,7 +96,7 @@ def _overhead_ms(profile: Profile) -> float:
 
 
 @register_rule("overhead_bound")
-def overhead_bound(profile: Profile) -> Finding:
+def overhead_bound(profile: ProfileRecord) -> Finding:
     overhead = _overhead_ms(profile)
     if (
         not overhead
@@ -117,12 +117,12 @@ def overhead_bound(profile: Profile) -> Finding:
     return finding(evidence, overhead, change)
 
 
-def _could_compile(profile: Profile) -> bool:
+def _could_compile(profile: ProfileRecord) -> bool:
     return profile.mode == "eager" and profile.backend in ("tensorflow", "jax")
 
 
 @register_rule("eager_mode")
-def eager_mode(profile: Profile) -> Finding:
+def eager_mode(profile: ProfileRecord) -> Finding:
     step = warm_step_ms(profile)
     python = less_tracing(profile, part_ms(profile, "framework"))
     if (
@@ -147,7 +147,7 @@ def eager_mode(profile: Profile) -> Finding:
 
 
 @register_rule("predict_overhead")
-def predict_overhead(profile: Profile) -> Finding:
+def predict_overhead(profile: ProfileRecord) -> Finding:
     run = profile.run
     latency = run.latency if run else None
     if run is None or latency is None or latency.calls is None or latency.overhead_ms is None:
@@ -164,7 +164,7 @@ def predict_overhead(profile: Profile) -> Finding:
 
 
 @register_rule("straggler")
-def straggler(profile: Profile) -> Finding:
+def straggler(profile: ProfileRecord) -> Finding:
     slow = profile.straggler
     if slow is None:
         return None

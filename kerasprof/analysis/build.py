@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime
 
-from kerasprof import __version__
 from kerasprof.analysis import memory
 from kerasprof.analysis.graph_owners import own_gradient_sums
 from kerasprof.analysis.input_stages import input_stages
@@ -16,12 +15,14 @@ from kerasprof.analysis.op_counts import count_ops
 from kerasprof.analysis.recording import Recording
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.profile import PARTS, PASSES, Profile, Step, Timeline
+from kerasprof.records import unknowns
+from kerasprof.records.profile import PARTS, PASSES, ProfileRecord, Step, Timeline
 from kerasprof.traces.marks import Owner
 from kerasprof.traces.program import Program
+from kerasprof.version import VERSION
 
 
-def build_profile(recording: Recording) -> Profile:
+def build_profile(recording: Recording) -> ProfileRecord:
     programs = recording.programs()
     traced = {event.op for segment in recording.segments for event in segment.trace.events}
     placement = Placement(recording.tree, [*(op.owner for op in traced), *_owners(programs)])
@@ -45,10 +46,10 @@ def build_profile(recording: Recording) -> Profile:
     return profile
 
 
-def build_static_profile(tree: ModelTree, program: Program, trains: bool) -> Profile:
+def build_static_profile(tree: ModelTree, program: Program, trains: bool) -> ProfileRecord:
     placement = Placement(tree, _owners({program: 1}))
     profile, rows = _empty("static", tree, placement)
-    profile.unknown["time"] = "nothing was run"
+    profile.unknown[unknowns.TIME] = "nothing was run"
     profile.batch_size = _batch_size(program)
     _add_counts(profile, rows, tree, placement, {program: 1}, 1)
     memory.add_sizes(profile, tree, trains)
@@ -60,13 +61,13 @@ def _owners(programs: Mapping[Program, int]) -> Iterator[Owner | None]:
     return (call.owner for program in programs for call in program.calls)
 
 
-def _empty(phase: str, tree: ModelTree, placement: Placement) -> tuple[Profile, LayerRows]:
+def _empty(phase: str, tree: ModelTree, placement: Placement) -> tuple[ProfileRecord, LayerRows]:
     rows = LayerRows(tree, placement)
-    profile = Profile(
+    profile = ProfileRecord(
         phase,
         model=tree.root.name,
         created=datetime.now().astimezone().isoformat(timespec="milliseconds"),
-        versions={"kerasprof": __version__},
+        versions={"kerasprof": VERSION},
         layers=rows.layers,
         outside_layers=rows.outside,
         params=tree.root.params,
@@ -75,10 +76,10 @@ def _empty(phase: str, tree: ModelTree, placement: Placement) -> tuple[Profile, 
     return profile, rows
 
 
-def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
+def _add_times(profile: ProfileRecord, rows: LayerRows, times: StepTimes) -> None:
     steps = profile.steps = times.steps
     if not steps:
-        profile.unknown["time"] = "the trace has none of the window's steps"
+        profile.unknown[unknowns.TIME] = "the trace has none of the window's steps"
         return
     if lost := times.recording.batches - len(steps):
         profile.notes.append(f"The tracer dropped {lost} of the window's steps. Trace fewer steps.")
@@ -93,13 +94,13 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
     total = sum(op.time_ms for op in work)
     if not total:
         blind = next((s.trace.blind for s in times.recording.segments if s.trace.blind), "")
-        profile.unknown["time by layer"] = blind or "the tracer saw no op in these steps"
+        profile.unknown[unknowns.TIME_BY_LAYER] = blind or "the tracer saw no op in these steps"
         forget_op_times(profile)
         return
     profile.coverage = sum(op.time_ms for op in work if op.part != "unattributed") / total
     profile.inferred = sum(op.time_ms for op in work if op.inferred) / total
     if profile.mode == "compiled" and not any(op.chain for op in work):
-        profile.unknown["time by layer"] = (
+        profile.unknown[unknowns.TIME_BY_LAYER] = (
             "torch.compile keeps no layer names; profile with jit_compile=False to see them"
         )
         profile.breakdown.update(
@@ -108,12 +109,10 @@ def _add_times(profile: Profile, rows: LayerRows, times: StepTimes) -> None:
         return
     rows.add_times(times, eager=profile.mode == "eager")
     if times.shared_updates:
-        profile.unknown["optimizer time by layer"] = (
-            "the optimizer's kernels each serve many layers"
-        )
+        profile.unknown[unknowns.OPTIMIZER_TIME] = "the optimizer's kernels each serve many layers"
 
 
-def forget_op_times(profile: Profile) -> None:
+def forget_op_times(profile: ProfileRecord) -> None:
     """With no op in sight, what looks like the framework's time may be anyone's."""
     seen = ("input", "callbacks", "compile")
     rest = sum(profile.breakdown[part] or 0 for part in PARTS if part not in seen)
@@ -134,7 +133,7 @@ def _batch_size(program: Program) -> int | None:
     return shape[0] * program.replicas if shape and shape[0] else None
 
 
-def _add_batch_sizes(profile: Profile, recording: Recording) -> None:
+def _add_batch_sizes(profile: ProfileRecord, recording: Recording) -> None:
     sizes: dict[int, int] = {}
     for segment in recording.segments:
         for execution in segment.executions:
@@ -149,7 +148,7 @@ def _add_batch_sizes(profile: Profile, recording: Recording) -> None:
 
 
 def _add_counts(
-    profile: Profile,
+    profile: ProfileRecord,
     rows: LayerRows,
     tree: ModelTree,
     placement: Placement,
@@ -160,14 +159,16 @@ def _add_counts(
     if any(program.calls for program in programs):
         rows.add_calls(programs, batches, {info.number: i for i, info in enumerate(tree.layers)})
     if gaps or not any(program.nodes or program.calls for program in programs):
-        profile.unknown["FLOPs"] = gaps[0] if gaps else "the shapes of the step's ops were not seen"
+        profile.unknown[unknowns.FLOPS] = (
+            gaps[0] if gaps else "the shapes of the step's ops were not seen"
+        )
         return
     for program in programs:
         own_gradient_sums(program)
     counts = count_ops(programs, batches, placement)
     profile.counted_ops = counts.ops
     if not all(program.has_dataflow for program in programs):
-        profile.unknown["outputs of ops"] = (
+        profile.unknown[unknowns.OP_OUTPUTS] = (
             "PyTorch's tracer records only inputs; kerasprof.analyze has both"
         )
     rows.add_counts(counts.ops)
@@ -178,4 +179,4 @@ def _add_counts(
     profile.extra_flops = whole(sum(op.extra_flops for op in ops))
     profile.uncounted_ops = sorted({op.type for op in ops if op.flops is None})
     for op_type in profile.uncounted_ops:
-        profile.unknown[f"FLOPs of {op_type}"] = counts.reasons[op_type]
+        profile.unknown[unknowns.flops_of(op_type)] = counts.reasons[op_type]

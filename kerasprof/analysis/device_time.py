@@ -7,8 +7,8 @@ import numpy as np
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_slices import Shared
 from kerasprof.analysis.wall_share import Mask, union_length
-from kerasprof.profile import Device
-from kerasprof.resources import HOST
+from kerasprof.records.profile import Device
+from kerasprof.records.resources import HOST
 from kerasprof.traces.records import DeviceInfo
 
 
@@ -48,7 +48,9 @@ class DeviceTimes:
         ms = 1e-6 / steps
         return {
             name: Device(
-                *(totals["kernel"] * ms, totals["copy"] * ms, totals["idle"] * ms),
+                kernel_ms=totals["kernel"] * ms,
+                copy_ms=totals["copy"] * ms,
+                idle_ms=totals["idle"] * ms,
                 kernels=whole(totals["kernels"] / steps),
                 description=self._descriptions[name],
                 communication_ms=totals["communication"] * ms,

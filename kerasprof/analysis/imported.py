@@ -11,8 +11,9 @@ from kerasprof.analysis.model_tree import LayerInfo, ModelTree
 from kerasprof.analysis.plain_scopes import scope_names
 from kerasprof.analysis.recording import Execution, Recording, Segment
 from kerasprof.errors import KerasProfError
-from kerasprof.profile import Profile, accelerators
-from kerasprof.resources import HOST, Memory, Peaks
+from kerasprof.records import unknowns
+from kerasprof.records.profile import ProfileRecord, accelerators
+from kerasprof.records.resources import HOST, Memory, Peaks
 from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of
 from kerasprof.traces.records import Event, StepSpan, Trace
@@ -80,7 +81,10 @@ class ScopeTree:
         return Owner("backward" if gradient else "forward", tuple(chain), gradient=gradient)
 
     def _add(self, number: int, name: str, parent: int | None) -> None:
-        self._layers.setdefault(number, LayerInfo(number, "", name, "", parent, None))
+        self._layers.setdefault(
+            number,
+            LayerInfo(number=number, path="", name=name, type="", parent=parent, weights=None),
+        )
 
     def tree(self, trace: Trace) -> ModelTree:
         """The scopes under which an op ran, parents first."""
@@ -90,7 +94,7 @@ class ScopeTree:
         for info in self._layers.values():
             below.setdefault(info.parent, []).append(info)
         top = [info for info in below.get(None, ()) if info.number in used]
-        root = LayerInfo(0, "", "", "", None, None)
+        root = LayerInfo(number=0, path="", name="", type="", parent=None, weights=None)
         # The scope around nearly all the work, with others inside it, is the model itself.
         work: Counter[int] = Counter()
         for event in trace.events:
@@ -116,7 +120,7 @@ class ScopeTree:
         return tree
 
 
-def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Profile:
+def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> ProfileRecord:
     if not trace.events:
         raise KerasProfError("The trace has no op in it. Record it again, around a few steps.")
     whole = list(trace.events)
@@ -129,17 +133,19 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
     )
     profile = build_profile(Recording("imported", scopes.tree(trace), [segment], backend=backend))
     profile.device = ", ".join(accelerators(profile)) or HOST
-    profile.unknown["FLOPs"] = profile.unknown["parameters and calls"] = (
+    profile.unknown[unknowns.FLOPS] = profile.unknown[unknowns.PARAMETERS] = (
         "a framework's trace has no model in it"
     )
     if profile.breakdown["optimizer"] and not scopes.has_marks:
-        profile.unknown["optimizer time by layer"] = "the optimizer's ops name no layer"
+        profile.unknown[unknowns.OPTIMIZER_TIME] = "the optimizer's ops name no layer"
         for layer in profile.layers:
             layer.optimizer_ms = None
     if not profile.layers:
-        profile.unknown["layers"] = "the trace's ops have no scopes; see them with `--view ops`"
+        profile.unknown[unknowns.LAYERS] = (
+            "the trace's ops have no scopes; see them with `--view ops`"
+        )
     if profile.breakdown["unattributed"] and not profile.breakdown["forward"]:
-        profile.unknown["forward time"] = (
+        profile.unknown[unknowns.FORWARD_TIME] = (
             "ops with no scope can't be told from others, and are unattributed"
         )
         profile.outside_layers.forward_ms = None
@@ -148,7 +154,7 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
             "Layers are the trace's scopes; one that was called twice may show as two."
         )
     if profile.memory.measured_peak_bytes is not None:
-        profile.unknown["measured peak memory"] = (
+        profile.unknown[unknowns.MEASURED_PEAK] = (
             "the trace doesn't have what was allocated before it began"
         )
         profile.memory = Memory()
@@ -206,7 +212,7 @@ def _start(step: StepSpan) -> float:
     return step.start
 
 
-def _total_by_device(profile: Profile, trace: Trace, events: list[Event]) -> None:
+def _total_by_device(profile: ProfileRecord, trace: Trace, events: list[Event]) -> None:
     """Each device by its own steps, with the copies that fed them before their first kernel."""
     copies: Counter[str] = Counter()
     for event in events:

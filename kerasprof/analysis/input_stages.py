@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.resources import InputStage
+from kerasprof.records.resources import InputStage
 from kerasprof.traces.records import Stage
 
 

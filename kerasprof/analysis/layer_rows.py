@@ -6,15 +6,21 @@ from collections.abc import Iterator, Mapping, Sequence
 from kerasprof.analysis.model_tree import LayerInfo, ModelTree, Placement
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.profile import OUTSIDE, PASSES, CountedOp, Layer
-from kerasprof.resources import HOST
+from kerasprof.records.profile import OUTSIDE, PASSES, CountedOp, Layer
+from kerasprof.records.resources import HOST
 from kerasprof.traces.program import Program
 
 FLOP_FIELDS = ("forward_flops", "backward_flops", "elementwise_flops", "extra_flops")
 
 TIME_FIELDS = (
-    *("forward_ms", "backward_ms", "optimizer_ms", "time_ms", "self_ms", "busy_ms"),
-    *("host_ms", "accelerator_ms"),
+    "forward_ms",
+    "backward_ms",
+    "optimizer_ms",
+    "time_ms",
+    "self_ms",
+    "busy_ms",
+    "host_ms",
+    "accelerator_ms",
 )
 
 
@@ -137,7 +143,10 @@ class LayerRows:
 
 def _row(info: LayerInfo, parent: str | None) -> Layer:
     return Layer(
-        *(info.path, info.name, info.type, parent),
+        path=info.path,
+        name=info.name,
+        type=info.type,
+        parent=parent,
         source=info.source,
         params=info.params,
         trainable_params=info.trainable_params,

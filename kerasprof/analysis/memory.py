@@ -8,21 +8,22 @@ from kerasprof.analysis.memory_estimate import Lifetime, estimate, model_inputs,
 from kerasprof.analysis.memory_use import Block, blocks_by_step, curve, peak, thinned
 from kerasprof.analysis.model_tree import ModelTree, Placement
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.profile import PASSES, Layer, Op, Profile, accelerators
-from kerasprof.resources import HOST, Alive
+from kerasprof.records import unknowns
+from kerasprof.records.profile import PASSES, Layer, Op, ProfileRecord, accelerators
+from kerasprof.records.resources import HOST, Alive
 from kerasprof.traces.program import Program
 
 _ALIVE_LISTED = 200
 _RECORD_ALL = "To record all, set TF_CPU_ALLOCATOR_USE_BFC=true before TensorFlow starts"
 
 
-def add_sizes(profile: Profile, tree: ModelTree, trains: bool) -> None:
+def add_sizes(profile: ProfileRecord, tree: ModelTree, trains: bool) -> None:
     memory, root = profile.memory, tree.root
     memory.weight_bytes, memory.optimizer_bytes = root.weight_bytes, root.optimizer_bytes
     if root.weights is None:
         return
     if trains and root.optimizer_bytes == 0 and not tree.knows_optimizer:
-        profile.unknown["optimizer memory"] = (
+        profile.unknown[unknowns.OPTIMIZER_MEMORY] = (
             "no Keras optimizer was seen, so the peaks leave its state out"
         )
         memory.optimizer_bytes = None
@@ -37,7 +38,7 @@ def add_sizes(profile: Profile, tree: ModelTree, trains: bool) -> None:
 
 
 def add_estimate(
-    profile: Profile, rows: LayerRows, placement: Placement, programs: Mapping[Program, int]
+    profile: ProfileRecord, rows: LayerRows, placement: Placement, programs: Mapping[Program, int]
 ) -> None:
     """For the largest batch of the window: memory has to hold that one."""
     usable = [p for p in programs if p.is_one_piece and p.nodes and not p.gaps and model_inputs(p)]
@@ -46,7 +47,7 @@ def add_estimate(
     program = max(usable, key=lambda p: sum(tensor.bytes or 0 for tensor in model_inputs(p)))
     found = estimate(program, _weight_sizes(profile))
     if found is None:
-        profile.unknown["estimated memory"] = "a tensor's size depends on the data"
+        profile.unknown[unknowns.ESTIMATED_MEMORY] = "a tensor's size depends on the data"
         return
     rows.zero("kept_bytes")
     for owner, size in found.kept.items():
@@ -56,17 +57,17 @@ def add_estimate(
     _set_peak(profile, found.lifetimes, shape[0] if shape and shape[0] else 1)
 
 
-def _weight_sizes(profile: Profile) -> set[int]:
+def _weight_sizes(profile: ProfileRecord) -> set[int]:
     layers = (*profile.layers, profile.outside_layers)
     return {weight.params for layer in layers for weight in layer.weights if weight.trainable}
 
 
-def _resident_bytes(profile: Profile) -> int:
+def _resident_bytes(profile: ProfileRecord) -> int:
     memory = profile.memory
     return (memory.weight_bytes or 0) + (memory.optimizer_bytes or 0)
 
 
-def _set_peak(profile: Profile, lifetimes: list[Lifetime], batch_size: float) -> None:
+def _set_peak(profile: ProfileRecord, lifetimes: list[Lifetime], batch_size: float) -> None:
     resident = _resident_bytes(profile)
     lines = [(resident + fixed, each) for fixed, each in peak_lines(lifetimes, batch_size)]
     profile.memory.peak_lines = lines
@@ -76,11 +77,11 @@ def _set_peak(profile: Profile, lifetimes: list[Lifetime], batch_size: float) ->
 
 
 def add_measured(
-    profile: Profile, rows: LayerRows, times: StepTimes, programs: Mapping[Program, int]
+    profile: ProfileRecord, rows: LayerRows, times: StepTimes, programs: Mapping[Program, int]
 ) -> None:
     device, steps = blocks_by_step(times)
     if not any(blocks for _, blocks in steps):
-        profile.unknown["measured memory"] = (
+        profile.unknown[unknowns.MEASURED_MEMORY] = (
             f"on a CPU TensorFlow records only large blocks, and without oneDNN none. {_RECORD_ALL}"
             if profile.backend == "tensorflow" and not accelerators(profile)
             else "the tracer recorded no allocation in these steps"
@@ -89,7 +90,7 @@ def add_measured(
     if any(block.op is not None for _, blocks in steps for block in blocks):
         _add_by_op(profile, rows, [blocks for _, blocks in steps])
     else:
-        profile.unknown["measured memory by layer"] = (
+        profile.unknown[unknowns.MEMORY_BY_LAYER] = (
             "a compiled program allocates for all its ops at once"
         )
     if device == HOST and any(s.trace.large_allocations_only for s in times.recording.segments):
@@ -121,8 +122,8 @@ def add_measured(
         _estimate_from_blocks(profile, rows, blocks, batch)
 
 
-def _forget_unseen(profile: Profile) -> None:
-    profile.unknown["measured memory of small tensors"] = (
+def _forget_unseen(profile: ProfileRecord) -> None:
+    profile.unknown[unknowns.SMALL_TENSORS] = (
         "on a CPU TensorFlow records only blocks of 256 kB or more, so measured bytes are "
         f"lower bounds. {_RECORD_ALL}"
     )
@@ -132,7 +133,7 @@ def _forget_unseen(profile: Profile) -> None:
             row.requested_bytes = row.peak_bytes = row.held_bytes = None
 
 
-def _add_by_op(profile: Profile, rows: LayerRows, steps: list[list[Block]]) -> None:
+def _add_by_op(profile: ProfileRecord, rows: LayerRows, steps: list[list[Block]]) -> None:
     rows.zero("requested_bytes", "peak_bytes", "held_bytes")
     requested: dict[int, int] = defaultdict(int)
     held: dict[int, int] = defaultdict(int)
@@ -163,7 +164,7 @@ def _add_by_op(profile: Profile, rows: LayerRows, steps: list[list[Block]]) -> N
 
 
 def _estimate_from_blocks(
-    profile: Profile, rows: LayerRows, blocks: list[Block], batch_bytes: int
+    profile: ProfileRecord, rows: LayerRows, blocks: list[Block], batch_bytes: int
 ) -> None:
     """PyTorch's trace has no dataflow, but has every allocation: tell those that grow with the batch."""
     owned = [(block, profile.ops[block.op]) for block in blocks if block.op is not None]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 from kerasprof.analysis.step_time import StepTimes
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces.records import Allocation, StepSpan
 
 _CURVE_POINTS = 400

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from kerasprof.profile import Weight
+from kerasprof.records.profile import Weight
 from kerasprof.traces.marks import UNATTRIBUTED, Owner, without_marks
 
 

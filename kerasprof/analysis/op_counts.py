@@ -9,7 +9,7 @@ from kerasprof.analysis.flops.registry import is_product, is_view
 from kerasprof.analysis.model_tree import Placement
 from kerasprof.analysis.needed_ops import needed_nodes
 from kerasprof.analysis.rounding import whole
-from kerasprof.profile import CountedOp
+from kerasprof.records.profile import CountedOp
 from kerasprof.traces.program import Node, Program
 
 # Constants and reads of a weight: a graph has thousands, and they tell a reader nothing.
@@ -106,7 +106,12 @@ def count_ops(programs: Mapping[Program, int], batches: int, placement: Placemen
 def _new_op(node: Node, like: _Alike, placement: Placement) -> CountedOp:
     part, chain = placement.place(node.owner)
     return CountedOp(
-        *(placement.readable(node.name), node.type, placement.path(chain), part, 0, chain),
+        name=placement.readable(node.name),
+        type=node.type,
+        layer=placement.path(chain),
+        part=part,
+        calls=0,
+        chain=chain,
         inputs=like.inputs,
         outputs=like.outputs,
         dtype=like.dtype,

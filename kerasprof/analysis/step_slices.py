@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kerasprof.analysis.wall_share import Floats, Mask, wall_shares
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces.records import Event, Span, StepSpan
 
 _EVENT_TIERS = 4
@@ -83,7 +83,11 @@ def share_steps(
         shares, count = np.concatenate(by_tier), cuts[_EVENT_TIERS]
         found, own = [items[i] for i in inside.tolist()], inside[:count]
         yield Shared(
-            *(step, found[:count], starts[own], ends[own], shares[:count]),
+            bounds=step,
+            events=found[:count],
+            starts=starts[own],
+            ends=ends[own],
+            shares=shares[:count],
             spans=list(zip(found[count:], shares[count:].tolist(), strict=True)),
             rest=float(rest[0]),
         )

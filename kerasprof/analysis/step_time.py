@@ -13,8 +13,8 @@ from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_slices import Shared, share_steps, step_bounds
 from kerasprof.analysis.step_timeline import TimelineBuilder
 from kerasprof.analysis.wall_share import Floats
-from kerasprof.profile import PARTS, Device, Op, Step, Timeline
-from kerasprof.resources import HOST
+from kerasprof.records.profile import PARTS, Device, Op, Step, Timeline
+from kerasprof.records.resources import HOST
 from kerasprof.traces.marks import Owner
 from kerasprof.traces.records import Event, StepSpan, TracedOp
 from kerasprof.traces.stretches import Stretches, spans_of
@@ -118,7 +118,14 @@ class StepTimes:
             source = name if traced.source == traced.name else placement.readable(traced.source)
             self.ops.append(
                 Op(
-                    *(name, traced.type, placement.path(chain), part, 0, 0, 0, chain),
+                    name=name,
+                    type=traced.type,
+                    layer=placement.path(chain),
+                    part=part,
+                    time_ms=0,
+                    busy_ms=0,
+                    calls=0,
+                    chain=chain,
                     device=traced.device,
                     kind=traced.kind,
                     inferred=traced.inferred,

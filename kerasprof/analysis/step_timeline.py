@@ -6,7 +6,7 @@ import numpy as np
 
 from kerasprof.analysis.step_slices import Shared
 from kerasprof.analysis.wall_share import Floats
-from kerasprof.profile import Slice, Timeline
+from kerasprof.records.profile import Slice, Timeline
 
 TIMELINE_SLICES = 60_000
 """A saved timeline takes no further step once it has this many slices."""

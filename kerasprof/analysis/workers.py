@@ -3,16 +3,18 @@
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
-from kerasprof.profile import PARTS, PASSES, Profile
-from kerasprof.resources import Straggler
+from kerasprof.records.profile import PARTS, PASSES, ProfileRecord
+from kerasprof.records.resources import Straggler
 
 # A worker that is ahead waits in one of these, so they say nothing of its own speed.
 _WAITING = ("communication", "framework")
 _NOTICEABLE = 0.1
+_P = TypeVar("_P", bound=ProfileRecord)
 
 
-def join_workers(profiles: Sequence[Profile], unreadable: Sequence[str] = ()) -> Profile:
+def join_workers(profiles: Sequence[_P], unreadable: Sequence[str] = ()) -> _P:
     """The first worker's profile, with all of them beside it."""
     ordered = sorted(profiles, key=lambda profile: profile.worker)
     first = ordered[0]
@@ -29,20 +31,20 @@ def join_workers(profiles: Sequence[Profile], unreadable: Sequence[str] = ()) ->
     return replace(first, worker_profiles=ordered, straggler=_straggler(ordered), notes=notes)
 
 
-def _own_ms(profile: Profile) -> float:
+def _own_ms(profile: ProfileRecord) -> float:
     return sum(time or 0 for part, time in profile.breakdown.items() if part not in _WAITING)
 
 
-def _straggler(profiles: Sequence[Profile]) -> Straggler | None:
+def _straggler(profiles: Sequence[ProfileRecord]) -> Straggler | None:
     timed = [profile for profile in profiles if profile.step_ms]
     if len(timed) < 2:
         return None
 
-    def excess(worker: Profile, figure: Callable[[Profile], float | None]) -> float:
+    def excess(worker: ProfileRecord, figure: Callable[[ProfileRecord], float | None]) -> float:
         others = [figure(other) or 0 for other in timed if other is not worker]
         return (figure(worker) or 0) - statistics.median(others)
 
-    def waits_less(worker: Profile) -> float:
+    def waits_less(worker: ProfileRecord) -> float:
         return -excess(worker, lambda profile: profile.breakdown["communication"])
 
     # Python's own time inside a layer is `framework` too; then only the others' waiting shows it.
@@ -61,7 +63,7 @@ def _straggler(profiles: Sequence[Profile]) -> Straggler | None:
     return Straggler(slowest.worker, extra, part, layer)
 
 
-def _own_time_by_layer(profile: Profile) -> dict[str, float]:
+def _own_time_by_layer(profile: ProfileRecord) -> dict[str, float]:
     times = {
         layer.path: (layer.self_ms or 0) + (layer.framework_ms or 0) for layer in profile.layers
     }

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from kerasprof.analysis.recording import Execution, Segment
 from kerasprof.backends.patches import Patches
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import KerasProfError
 from kerasprof.traces.marks import Resolver
 from kerasprof.traces.program import Program
@@ -23,13 +24,6 @@ class TracerBusy(KerasProfError):
 class RawTrace(NamedTuple):
     data: bytes
     suffix: str
-
-
-class Compilation(NamedTuple):
-    function: str
-    seconds: float
-    signature: tuple[str, ...]
-    """Its arguments, each as `float32[32,10]`."""
 
 
 class Observer(Protocol):

@@ -3,18 +3,18 @@
 import sys
 from collections.abc import Sequence
 
-from kerasprof import __version__
 from kerasprof.cli import analyze, diff, doctor, export, run, shell, show, view
 from kerasprof.cli.parser import Parser, silence_stdout
 from kerasprof.errors import KerasProfError
-from kerasprof.views.units import printable
+from kerasprof.tables.units import printable
+from kerasprof.version import VERSION
 
 _COMMANDS = (show, diff, export, shell, view, run, analyze, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="kerasprof", description="The profiler for Keras 3.")
-    parser.add_argument("--version", action="version", version=f"kerasprof {__version__}")
+    parser.add_argument("--version", action="version", version=f"kerasprof {VERSION}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for command in _COMMANDS:
         command.add_to(commands)

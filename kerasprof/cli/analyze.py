@@ -9,7 +9,7 @@ import kerasprof
 from kerasprof.cli.parser import add_query_flags, views_of
 from kerasprof.cli.show import show
 from kerasprof.errors import KerasProfError, one_line
-from kerasprof.views.quantities import positive
+from kerasprof.tables.quantities import positive
 
 Shape = tuple[int, ...]
 

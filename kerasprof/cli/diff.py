@@ -5,7 +5,7 @@ import sys
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, silence_stdout
-from kerasprof.views.quantities import positive, quantity
+from kerasprof.tables.quantities import positive, quantity
 
 
 def add_to(commands: Any) -> None:

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kerasprof import __version__
-from kerasprof.profile import Profile, accelerators
-from kerasprof.views.units import duration, share
+from kerasprof.profile import Profile
+from kerasprof.records.profile import accelerators
+from kerasprof.tables.units import duration, share
+from kerasprof.version import VERSION
 
 _BACKENDS = {"tensorflow": "tensorflow", "jax": "'kerasprof[jax]'", "torch": "'kerasprof[torch]'"}
 _PATIENCE_SECONDS = 300
@@ -57,7 +58,7 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from kerasprof.outputs.console import new_console, print_lines
-    from kerasprof.views.terminal import sentence
+    from kerasprof.tables.terminal import sentence
 
     console, problems = new_console(), 0
     for check in (_versions, _probe):
@@ -77,7 +78,7 @@ def _versions() -> Iterator[Finding]:
 
     from packaging.requirements import Requirement
 
-    yield Finding(f"kerasprof {__version__} on Python {platform.python_version()}")
+    yield Finding(f"kerasprof {VERSION} on Python {platform.python_version()}")
     try:
         required = [Requirement(line) for line in metadata.requires("kerasprof") or ()]
     except metadata.PackageNotFoundError:

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.query import OPTIONS, Query, parse_query
+from kerasprof.views.parse import parse_query
+from kerasprof.views.parts.query import OPTIONS, Query
 
 PATH_HELP = "a .kprof file, a log directory for its latest one, or a framework's own trace"
 

@@ -12,12 +12,13 @@ from prompt_toolkit.document import Document
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 
 from kerasprof.cli.parser import flag
-from kerasprof.cli.shell import COMMANDS
+from kerasprof.cli.shell_commands import COMMANDS
 from kerasprof.outputs.formats import FORMATS
-from kerasprof.profile import PARTS, Profile
+from kerasprof.profile import Profile
+from kerasprof.records.profile import PARTS
+from kerasprof.tables.units import printable
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.query import OPTIONS
-from kerasprof.views.units import printable
+from kerasprof.views.parts.query import OPTIONS
 
 
 class QueryCompleter(Completer):

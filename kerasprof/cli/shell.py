@@ -8,21 +8,16 @@ from typing import Any
 
 from kerasprof.cli.export import add_export_flags, export
 from kerasprof.cli.parser import PATH_HELP, Parser, add_query_flags, flag, views_of
+from kerasprof.cli.shell_commands import COMMANDS
 from kerasprof.cli.show import show
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.profile import Profile
-from kerasprof.views import Column, Table
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import printable
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.query import OPTIONS
-from kerasprof.views.summary import what_was_profiled
-from kerasprof.views.units import printable
-
-COMMANDS = {
-    **{name: view.summary for name, view in VIEWS.items()},
-    "report": "The report that `kerasprof show` prints",
-    "help": "This list; `help VIEW` for a view's columns and options",
-    "quit": "Leave, as Ctrl-D does",
-}
+from kerasprof.views.parts.query import OPTIONS
+from kerasprof.views.report.summary import what_was_profiled
 
 
 def add_to(commands: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
 from kerasprof.profile import Profile
 from kerasprof.views import Query, build_view
-from kerasprof.views.report import report_of
+from kerasprof.views.report.contents import report_of
 
 
 def add_to(commands: Any) -> None:

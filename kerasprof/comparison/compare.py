@@ -4,15 +4,17 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass
 
+from kerasprof.comparison.changes import Change, LayerChange
 from kerasprof.comparison.noise import margin
-from kerasprof.comparison.record import Change, Diff, LayerChange
+from kerasprof.comparison.result import Diff
 from kerasprof.loading import load
-from kerasprof.profile import PARTS, PASSES, Profile
-from kerasprof.views.layer_rows import layer_rows
-from kerasprof.views.query import Query
-from kerasprof.views.reasons import unknown_line
-from kerasprof.views.summary import what_was_profiled
-from kerasprof.views.units import exact
+from kerasprof.profile import Profile
+from kerasprof.records.profile import PARTS, PASSES
+from kerasprof.tables.units import exact
+from kerasprof.views.parts.layer_rows import layer_rows
+from kerasprof.views.parts.query import Query
+from kerasprof.views.parts.reasons import unknown_line
+from kerasprof.views.report.summary import what_was_profiled
 
 
 @dataclass
@@ -32,7 +34,9 @@ def diff(a: Profile | str | os.PathLike[str], b: Profile | str | os.PathLike[str
     step = Change(old.step_ms, new.step_ms, margin(_walls(old), _walls(new)))
     ours, theirs = _settings(old), _settings(new)
     return Diff(
-        *(what_was_profiled(old), what_was_profiled(new), step),
+        a=what_was_profiled(old),
+        b=what_was_profiled(new),
+        step_ms=step,
         flops=Change(old.flops, new.flops),
         params=Change(old.params, new.params),
         estimated_peak_bytes=Change(*(p.memory.estimated_peak_bytes for p in (old, new))),
@@ -96,7 +100,10 @@ def _sides(profile: Profile) -> dict[str, _Side]:
         outputs = 0 if row.children else row.values.get("output_bytes", 0)
         sizes = [own["weight_bytes"], own["optimizer_bytes"], outputs]
         sides[row.name] = _Side(
-            *(row.values["self_ms"], own_ms[row.name], own["flops"], own["params"]),
+            time_ms=row.values["self_ms"],
+            each_step_ms=own_ms[row.name],
+            flops=own["flops"],
+            params=own["params"],
             memory_bytes=None if None in sizes else sum(sizes),
         )
     for part in PARTS:
@@ -122,10 +129,11 @@ def _layers(old: Profile, new: Profile, direction: int) -> list[LayerChange]:
         was_there, is_there = (path in known for known in paths)
         changes.append(
             LayerChange(
-                path,
-                "both" if was_there == is_there else "added" if is_there else "removed",
-                Change(a.time_ms, b.time_ms, margin(a.each_step_ms, b.each_step_ms)),
-                *(Change(a.flops, b.flops), Change(a.params, b.params)),
+                path=path,
+                status="both" if was_there == is_there else "added" if is_there else "removed",
+                time_ms=Change(a.time_ms, b.time_ms, margin(a.each_step_ms, b.each_step_ms)),
+                flops=Change(a.flops, b.flops),
+                params=Change(a.params, b.params),
                 memory_bytes=Change(a.memory_bytes, b.memory_bytes),
             )
         )

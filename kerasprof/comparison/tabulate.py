@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from kerasprof.comparison.record import Change, Diff, LayerChange
-from kerasprof.views.quantities import positive
-from kerasprof.views.table import Column, Table
-from kerasprof.views.units import count, duration, format_value, plural, size
+from kerasprof.comparison.changes import Change, Changes, LayerChange
+from kerasprof.tables.cells import Column
+from kerasprof.tables.quantities import positive
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import count, duration, format_value, plural, size
 
 _TIMES = [
     Column("a_ms", "A ms", "ms", "Its self time in A"),
@@ -21,7 +22,7 @@ _COUNTS = [
 ]
 
 
-def diff_table(diff: Diff, top: int | None) -> Table:
+def diff_table(diff: Changes, top: int | None) -> Table:
     rows = [_row(layer) for layer in diff.layers]
     is_timed = diff.step_ms.difference is not None
     if not is_timed:
@@ -82,7 +83,7 @@ def _line(name: str, change: Change, show: Callable[[float | None], str]) -> str
     return f"{name}: {show(change.a)} to {show(change.b)}{relative}"
 
 
-def _lines(diff: Diff) -> list[str]:
+def _lines(diff: Changes) -> list[str]:
     figures: list[tuple[str, Change, Callable[[float | None], str]]] = [
         ("Step", diff.step_ms, duration),
         ("FLOPs", diff.flops, count),

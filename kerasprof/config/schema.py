@@ -13,7 +13,8 @@ from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.config.windows import WINDOW_KEYS, Window, check_apart, parse_window
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.outputs.catalog import OutputOptions, parse_outputs
-from kerasprof.views.query import Query, parse_query
+from kerasprof.views.parse import parse_query
+from kerasprof.views.parts.query import Query
 
 KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "peaks", "logdir")
 

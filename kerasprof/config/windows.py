@@ -8,6 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.records.step_numbers import describe_steps
 
 PHASES = ("train", "evaluate", "predict")
 MAX_WINDOW_STEPS = 10_000
@@ -53,16 +54,6 @@ class Window:
 
 
 WINDOW_KEYS = tuple(field.name for field in fields(Window))
-
-
-def describe_steps(numbers: Sequence[int]) -> str:
-    """`step 7`, `steps 300-301` or `steps 5, 11, 45`."""
-    if len(numbers) == 1:
-        return f"step {numbers[0]}"
-    if numbers[-1] - numbers[0] == len(numbers) - 1:
-        return f"steps {numbers[0]}-{numbers[-1]}"
-    shown = [*numbers[:5], "...", numbers[-1]] if len(numbers) > 8 else numbers
-    return "steps " + ", ".join(map(str, shown))
 
 
 def parse_window(raw: Any, where: str) -> Window:

@@ -13,16 +13,16 @@ from keras.src.backend.common import global_state
 
 from kerasprof.analysis.build import build_static_profile
 from kerasprof.backends import current_backend
-from kerasprof.backends.protocol import Compilation
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.config.peaks import parse_peaks
 from kerasprof.config.sources import plain
 from kerasprof.errors import KerasProfError, one_line
-from kerasprof.hooks.describe_model import describe_models
-from kerasprof.hooks.input_specs import input_specs
-from kerasprof.hooks.layer_registry import family
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.peaks import add_peaks
 from kerasprof.hooks.setting import describe_setting
+from kerasprof.live_model.describe_model import describe_models
+from kerasprof.live_model.input_specs import input_specs
+from kerasprof.live_model.layer_registry import family
 from kerasprof.profile import Profile
 from kerasprof.traces.program import Program
 
@@ -73,7 +73,7 @@ def analyze(
         ) from error
     optimizer = getattr(model, "optimizer", None)
     tree = describe_models([model], _built_like(optimizer, model))
-    profile = build_static_profile(tree, program, training)
+    profile = Profile.of(build_static_profile(tree, program, training))
     profile.notes += notes
     backend = current_backend()
     describe_setting(profile, backend, [model])

@@ -11,12 +11,12 @@ import keras
 
 from kerasprof.analysis.recording import Execution
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Compilation, Scope
+from kerasprof.backends.protocol import Scope
+from kerasprof.clocks.run_clock import Compilation, RunClock
+from kerasprof.clocks.step_timer import StepTimer
 from kerasprof.errors import KerasProfWarning
-from kerasprof.hooks.input_specs import specs_of
 from kerasprof.hooks.marking import marking
-from kerasprof.hooks.run_clock import RunClock
-from kerasprof.hooks.step_timer import StepTimer
+from kerasprof.live_model.input_specs import specs_of
 
 if TYPE_CHECKING:
     from kerasprof.hooks.engine import Engine, Phase

@@ -26,7 +26,8 @@ _HOOKS = [
         for kind in _PHASES
         for moment in ("begin", "end", "batch_begin", "batch_end")
     ),
-    *("on_epoch_begin", "on_epoch_end"),
+    "on_epoch_begin",
+    "on_epoch_end",
 ]
 
 Begin = Callable[[str], Call | None]

@@ -9,14 +9,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasprof.backends import current_backend
+from kerasprof.clocks.run_clock import RunClock
+from kerasprof.clocks.time_series import TimeSeries
 from kerasprof.config.schema import Config
 from kerasprof.config.windows import Window
 from kerasprof.errors import one_line, warn
 from kerasprof.hooks.call import Call
 from kerasprof.hooks.reporter import Reporter
-from kerasprof.hooks.run_clock import RunClock
 from kerasprof.hooks.schedule import Schedule
-from kerasprof.hooks.time_series import TimeSeries
 from kerasprof.hooks.tracing import Tracing
 
 _NEAR_A_WINDOW = 50

@@ -8,14 +8,14 @@ from typing import Any, Self, TypeVar
 import keras
 
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Compilation
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import KerasProfError, warn
 from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback import KerasProfiler
 from kerasprof.hooks.engine import Phase
-from kerasprof.hooks.layer_registry import layer_with_number, number_of
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.wrapper import ProfiledModel, run_with_callbacks
+from kerasprof.live_model.layer_registry import layer_with_number, number_of
 
 _T = TypeVar("_T")
 

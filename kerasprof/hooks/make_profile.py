@@ -10,15 +10,16 @@ from kerasprof.analysis.plain_scopes import model_resolver
 from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.backends.protocol import Backend
 from kerasprof.config.schema import Config
-from kerasprof.config.windows import describe_steps
 from kerasprof.hooks.analyze import static_program
-from kerasprof.hooks.describe_model import describe_models
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.peaks import add_peaks
 from kerasprof.hooks.schedule import Target
 from kerasprof.hooks.setting import describe_setting
 from kerasprof.hooks.tracing import Take
+from kerasprof.live_model.describe_model import describe_models
 from kerasprof.profile import Profile
+from kerasprof.records import unknowns
+from kerasprof.records.step_numbers import describe_steps
 from kerasprof.traces.program import Program
 
 if TYPE_CHECKING:
@@ -43,7 +44,9 @@ def make_profile(
     if phase.inputs:
         _count_apart(segments, phase, models[0])
     hand_written = phase.name == "custom"
-    profile = build_profile(Recording(phase.name, tree, segments, hand_written, backend.name))
+    profile = Profile.of(
+        build_profile(Recording(phase.name, tree, segments, hand_written, backend.name))
+    )
 
     profile.settings |= phase.loader
     profile.input_source = profile.settings.pop("source", None)
@@ -54,7 +57,7 @@ def make_profile(
     if profile.replicas > 1:
         profile.figures_for = backend.figures_for(profile.workers, profile.replicas)
     if backend.asynchronous and not phase.step_times.count and not phase.loader:
-        profile.unknown["times of untraced steps"] = (
+        profile.unknown[unknowns.UNTRACED_TIMES] = (
             "a call returns before the device is done, and kerasprof doesn't wait outside a window. "
             "So the run's steps may count only the time to queue them"
         )

@@ -19,10 +19,10 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from kerasprof.backends import current_backend
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Compilation
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import one_line
-from kerasprof.hooks.layer_registry import family, number_of, owner_of_weight
-from kerasprof.hooks.source_lines import user_line, wired_at
+from kerasprof.live_model.layer_registry import family, number_of, owner_of_weight
+from kerasprof.live_model.source_lines import user_line, wired_at
 
 
 class Watcher(Protocol):

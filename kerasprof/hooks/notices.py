@@ -3,11 +3,12 @@
 import statistics
 from collections.abc import Sequence
 
-from kerasprof.config.windows import Window, describe_steps
+from kerasprof.clocks.time_series import TimeSeries
+from kerasprof.config.windows import Window
 from kerasprof.errors import warn
 from kerasprof.hooks.schedule import Schedule, Target
-from kerasprof.hooks.time_series import TimeSeries
 from kerasprof.profile import Profile
+from kerasprof.records.step_numbers import describe_steps
 
 
 class Notices:

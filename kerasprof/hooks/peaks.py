@@ -18,7 +18,8 @@ from kerasprof.config.peaks import ANY_DTYPE, PeaksConfig
 from kerasprof.errors import one_line
 from kerasprof.files import write_whole
 from kerasprof.profile import Profile
-from kerasprof.resources import Peaks
+from kerasprof.records import unknowns
+from kerasprof.records.resources import Peaks
 
 _BANDWIDTH = "bytes"
 _MEASURED_DTYPES = ("float64", "float32", "float16", "bfloat16")
@@ -28,7 +29,7 @@ _known: dict[Path, dict[str, dict[str, float]]] = {}
 
 def add_peaks(profile: Profile, backend: Backend, config: PeaksConfig | None) -> None:
     if config is None:
-        profile.unknown["device peaks"] = "the config has `peaks: false`"
+        profile.unknown[unknowns.DEVICE_PEAKS] = "the config has `peaks: false`"
         return
     if not profile.counted_ops:
         return
@@ -45,7 +46,7 @@ def add_peaks(profile: Profile, backend: Backend, config: PeaksConfig | None) ->
             f"{here}, {backend.name} {backend.versions().get(backend.name)}", wanted, backend
         )
     except Exception as error:
-        profile.unknown["device peaks"] = f"measuring them failed ({one_line(error)})"
+        profile.unknown[unknowns.DEVICE_PEAKS] = f"measuring them failed ({one_line(error)})"
         return
     is_given = bool(given or config.bytes_per_second)
     profile.peaks = Peaks(

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from kerasprof.backends.protocol import Backend
+from kerasprof.clocks.run_clock import RunClock
 from kerasprof.collector import collector_paused
 from kerasprof.config.schema import Config
-from kerasprof.config.windows import describe_steps
 from kerasprof.hooks.make_profile import make_profile
 from kerasprof.hooks.notices import Notices
-from kerasprof.hooks.run_clock import RunClock
 from kerasprof.hooks.schedule import DEFAULT_FIRST_STEP, DEFAULT_STEPS, Target
 from kerasprof.hooks.tracing import Tracing
 from kerasprof.outputs.publisher import Publisher
 from kerasprof.profile import Profile
+from kerasprof.records.step_numbers import describe_steps
 
 if TYPE_CHECKING:
     from kerasprof.hooks.call import Call

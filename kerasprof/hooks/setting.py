@@ -9,8 +9,10 @@ import keras
 
 from kerasprof.analysis.build import forget_op_times
 from kerasprof.backends.protocol import Backend
-from kerasprof.profile import Device, Profile
-from kerasprof.resources import HOST
+from kerasprof.profile import Profile
+from kerasprof.records import unknowns
+from kerasprof.records.profile import Device
+from kerasprof.records.resources import HOST
 
 
 def describe_setting(profile: Profile, backend: Backend, models: Sequence[Any]) -> None:
@@ -41,7 +43,7 @@ def describe_setting(profile: Profile, backend: Backend, models: Sequence[Any]) 
 
 def _without_accelerator_times(profile: Profile, name: str, description: str) -> None:
     """The host's launches are no measure of what the device did."""
-    profile.unknown["time by layer"] = (
+    profile.unknown[unknowns.TIME_BY_LAYER] = (
         f"{name} is in use, but its tracer gave nothing. Install CUPTI (it comes with the "
         "framework's CUDA packages), allow GPU profiling (the driver's "
         "NVreg_RestrictProfilingToAdminUsers=0), and close other GPU profilers"

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from kerasprof.analysis.recording import Execution
 from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Backend, RawTrace, Scope, Tracer, TracerBusy
-from kerasprof.config.windows import describe_steps
 from kerasprof.errors import warn
 from kerasprof.hooks.schedule import Target
+from kerasprof.records.step_numbers import describe_steps
 
 _one_at_a_time = threading.Lock()
 

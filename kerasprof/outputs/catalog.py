@@ -2,12 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.outputs.formats import FORMATS, check_view
-from kerasprof.views.quantities import switch
-from kerasprof.views.query import Query, parse_query
+from kerasprof.tables.quantities import switch
+from kerasprof.views.parse import parse_query
+from kerasprof.views.parts.query import Query
+
+_Whole = Annotated[int, msgspec.Meta(ge=0)]
 
 
 @dataclass(frozen=True)
@@ -17,14 +22,14 @@ class OutputOptions:
 
 @dataclass(frozen=True)
 class ConsoleOptions(OutputOptions):
-    width: int = 0
+    width: _Whole = 0
     """In columns; 0 for the terminal's own."""
 
 
 @dataclass(frozen=True)
 class TensorBoardOptions(OutputOptions):
     raw_trace: bool = True
-    layers: int = 0
+    layers: _Whole = 0
     """Chart only this many of the costliest layers; 0 for all."""
 
 
@@ -75,14 +80,16 @@ def _file_options(name: str, raw: Mapping[str, Any], views: Sequence[Query]) -> 
 
 def _options(kind: type[OutputOptions], raw: Mapping[str, Any], where: str) -> OutputOptions:
     types = {field.name: field.type for field in fields(kind)}
-    values: dict[str, Any] = {}
-    for key, value in raw.items():
+    for key in raw:
         if key not in types:
             raise unknown_name("key", key, types, where)
-        if types[key] is bool:
-            values[key] = switch(value, f"{where}.{key}")
-        elif str(value).strip().isdecimal():
-            values[key] = int(value)
-        else:
-            raise KerasProfError(f"{where}.{key} must be a whole number, not {value!r}.")
-    return kind(**values)
+    # Every switch in a config also takes yes, no, on and off.
+    values = {
+        key: switch(value, f"{where}.{key}") if types[key] is bool else str(value).strip()
+        for key, value in raw.items()
+    }
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        key = str(error).rpartition("$.")[2].rstrip("`")
+        raise KerasProfError(f"{where}.{key} must be a whole number, not {raw[key]!r}.") from None

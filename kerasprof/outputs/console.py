@@ -6,13 +6,13 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from kerasprof.outputs.text import report_lines
 from kerasprof.profile import Profile
-from kerasprof.views.report import Report
-from kerasprof.views.summary import what_was_profiled
-from kerasprof.views.table import Table
-from kerasprof.views.terminal import Line, as_text, sentence, table_lines
-from kerasprof.views.units import printable
+from kerasprof.tables.table import Table
+from kerasprof.tables.terminal import Line, as_text, sentence, table_lines
+from kerasprof.tables.units import printable
+from kerasprof.views.report.contents import Report
+from kerasprof.views.report.lines import report_lines
+from kerasprof.views.report.summary import what_was_profiled
 
 
 def new_console(width: int = 0) -> Console:

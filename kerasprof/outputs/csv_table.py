@@ -7,8 +7,9 @@ from typing import Any
 
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
-from kerasprof.views import Query, Table, build_view
-from kerasprof.views.units import printable
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import printable
+from kerasprof.views import Query, build_view
 
 
 def render(profile: Profile, views: Sequence[Query] | None) -> bytes:

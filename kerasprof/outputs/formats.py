@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
-from kerasprof.views.query import OP_FILTERS, Query
+from kerasprof.views.parts.query import OP_FILTERS, Query
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ import msgspec
 
 from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
+from kerasprof.tables.units import printable
 from kerasprof.views import Query
-from kerasprof.views.summary import what_was_profiled
-from kerasprof.views.units import printable
+from kerasprof.views.report.summary import what_was_profiled
 from kerasprof.web.assets import plotly_script, static_files
 from kerasprof.web.pages import PAGES, page_data
 from kerasprof.web.pages.compare import compare_data

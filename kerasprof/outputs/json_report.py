@@ -6,11 +6,24 @@ import msgspec
 
 from kerasprof.profile import Profile
 from kerasprof.views import Query
-from kerasprof.views.report import table_or_reason
+from kerasprof.views.report.contents import table_or_reason
 
 _FACTS = (
-    *("model", "phase", "backend", "mode", "device", "batch_size", "step_ms", "step_std_ms"),
-    *("breakdown", "coverage", "forward_flops", "backward_flops", "params", "mfu", "unknown"),
+    "model",
+    "phase",
+    "backend",
+    "mode",
+    "device",
+    "batch_size",
+    "step_ms",
+    "step_std_ms",
+    "breakdown",
+    "coverage",
+    "forward_flops",
+    "backward_flops",
+    "params",
+    "mfu",
+    "unknown",
 )
 
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Sequence
 
 from kerasprof.profile import Profile
-from kerasprof.views import Query, Table
-from kerasprof.views.report import Report, report_of
-from kerasprof.views.units import printable
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import printable
+from kerasprof.views import Query
+from kerasprof.views.report.contents import Report, report_of
 
 
 def escape(text: str) -> str:

@@ -5,11 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kerasprof.errors import KerasProfError
-from kerasprof.profile import PASSES, Profile
-from kerasprof.views import Query, summary
-from kerasprof.views.code import NO_LINE
-from kerasprof.views.units import printable
-from kerasprof.views.work import Work, Workload, grouped, step_index, workload_of
+from kerasprof.profile import Profile
+from kerasprof.proto_schema import Schema
+from kerasprof.records.profile import PASSES
+from kerasprof.tables.units import printable
+from kerasprof.views import Query
+from kerasprof.views.of_model.code import NO_LINE
+from kerasprof.views.parts.work import Work, Workload, grouped, step_index, workload_of
+from kerasprof.views.report import summary
 
 # A figure, pprof's name and unit for it, and how many of that unit make one of ours.
 _SAMPLE_TYPES = (
@@ -17,6 +20,27 @@ _SAMPLE_TYPES = (
     ("busy_ms", "busy", "nanoseconds", 1e6),
     ("flops", "flops", "count", 1),
     ("requested_bytes", "requested", "bytes", 1),
+)
+
+# The part of pprof's profile.proto that is written. Text is a position in `string_table`.
+_SCHEMA = Schema(
+    {
+        "Profile": [
+            ("sample_type", 1, ["ValueType"]),
+            ("sample", 2, ["Sample"]),
+            ("location", 4, ["Location"]),
+            ("function", 5, ["Function"]),
+            ("string_table", 6, ["string"]),
+            ("duration_nanos", 10, "int64"),
+            ("comment", 13, ["int64"]),
+            ("default_sample_type", 14, "int64"),
+        ],
+        "ValueType": [("type", 1, "int64"), ("unit", 2, "int64")],
+        "Sample": [("location_id", 1, ["uint64"]), ("value", 2, ["int64"])],
+        "Location": [("id", 1, "uint64"), ("line", 4, ["Line"])],
+        "Line": [("function_id", 1, "uint64"), ("line", 2, "int64")],
+        "Function": [("id", 1, "uint64"), ("name", 2, "int64"), ("filename", 4, "int64")],
+    }
 )
 
 
@@ -84,38 +108,26 @@ def _encode(
     duration_ns: int,
     comments: list[str],
 ) -> bytes:
-    """The field numbers are those of pprof's profile.proto."""
     strings = {"": 0}
     frames: dict[_Frame, int] = {}
 
     def string(text: str) -> int:
         return strings.setdefault(printable(text), len(strings))
 
-    fields = [_field(1, _field(1, string(name)) + _field(2, string(unit))) for name, unit in types]
+    message = _SCHEMA.message_class("Profile")(duration_nanos=_int64(duration_ns))
+    for name, unit in types:
+        message.sample_type.add(type=string(name), unit=string(unit))
     for stack, values in samples.items():
         ids = [frames.setdefault(frame, len(frames) + 1) for frame in reversed(stack)]
-        packed = [b"".join(map(_varint, numbers)) for numbers in (ids, values)]
-        fields.append(_field(2, _field(1, packed[0]) + _field(2, packed[1])))
+        message.sample.add(location_id=ids, value=map(_int64, values))
     for frame, number in frames.items():
-        line = _field(1, number) + _field(2, frame.line)
-        fields.append(_field(4, _field(1, number) + _field(4, line)))
-        names = _field(2, string(frame.name)) + _field(4, string(frame.file))
-        fields.append(_field(5, _field(1, number) + names))
-    fields += [_field(10, duration_ns), _field(14, string(types[0][0]))]
-    fields += [_field(13, string(comment)) for comment in comments]
-    return b"".join([*fields, *(_field(6, text.encode()) for text in strings)])
+        message.location.add(id=number).line.add(function_id=number, line=_int64(frame.line))
+        message.function.add(id=number, name=string(frame.name), filename=string(frame.file))
+    message.default_sample_type = string(types[0][0])
+    message.comment.extend(map(string, comments))
+    message.string_table.extend(strings)
+    return message.SerializeToString()
 
 
-def _field(number: int, value: int | bytes) -> bytes:
-    if isinstance(value, int):
-        return _varint(number << 3) + _varint(value)
-    return _varint(number << 3 | 2) + _varint(len(value)) + value
-
-
-def _varint(value: int) -> bytes:
-    value &= (1 << 64) - 1
-    encoded = bytearray()
-    while value > 0x7F:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
+def _int64(value: int) -> int:
+    return max(-(2**63), min(value, 2**63 - 1))

@@ -11,7 +11,7 @@ from kerasprof.files import write_new, write_whole
 from kerasprof.outputs.catalog import ConsoleOptions, FileOptions, TensorBoardOptions
 from kerasprof.outputs.formats import FORMATS, render
 from kerasprof.profile import Profile
-from kerasprof.views.report import TOP_ADVICE, Report, report_of
+from kerasprof.views.report.contents import TOP_ADVICE, Report, report_of
 
 if TYPE_CHECKING:
     from kerasprof.config.schema import Config
@@ -73,7 +73,7 @@ class Publisher:
 
     def _files(self) -> Iterator[tuple[str, Content]]:
         """The end of each file's name, and what makes its content."""
-        from kerasprof import storage
+        from kerasprof.records import storage
 
         if "profile" in self._config.outputs:
             yield storage.SUFFIX, storage.encode
@@ -146,7 +146,7 @@ class Publisher:
         if profile.worker != 0 or profile.run is None or not (console := self._console()):
             return
         from kerasprof.outputs.console import print_lines
-        from kerasprof.outputs.text import closing_lines
+        from kerasprof.views.report.lines import closing_lines
 
         with self._attempt("the report"):
             fresh = [one for one in profile.advice[:TOP_ADVICE] if one.rule not in self._advised]

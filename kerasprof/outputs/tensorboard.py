@@ -14,8 +14,8 @@ from kerasprof.files import new_folder, write_new, write_whole
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.outputs.markdown import report_markdown
 from kerasprof.profile import Profile
-from kerasprof.views.report import Report
-from kerasprof.views.units import printable
+from kerasprof.tables.units import printable
+from kerasprof.views.report.contents import Report
 
 
 def write_events(

@@ -8,9 +8,11 @@ from typing import Any
 import msgspec
 
 from kerasprof.errors import KerasProfError
-from kerasprof.profile import PASSES, Profile, Slice
-from kerasprof.views import Query, summary
-from kerasprof.views.work import is_selected, workload_of
+from kerasprof.profile import Profile
+from kerasprof.records.profile import PASSES, Slice
+from kerasprof.views import Query
+from kerasprof.views.parts.work import is_selected, workload_of
+from kerasprof.views.report import summary
 
 
 @dataclass

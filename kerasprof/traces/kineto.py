@@ -14,7 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from kerasprof.errors import KerasProfError
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces import kineto_events
 from kerasprof.traces.annotations import WHOLE_SCOPE, ScopeTimeline, join
 from kerasprof.traces.kineto_events import DEVICE_KINDS, LAUNCH_CATEGORIES, HostEvent, RawEvent
@@ -247,7 +247,14 @@ class _Reader:
                 device = f"GPU:{args.device_id}" if args.device_type else HOST
                 op, op_end = (host.op, host.event.end) if host else (None, 0)
                 self.trace.allocations.append(
-                    Allocation(time, args.address, args.bytes, device, op, op_end)
+                    Allocation(
+                        time=time,
+                        address=args.address,
+                        bytes=args.bytes,
+                        device=device,
+                        op=op,
+                        op_end=op_end,
+                    )
                 )
 
 

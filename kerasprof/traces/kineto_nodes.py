@@ -39,7 +39,15 @@ def nodes_of(host: HostOp, counts_whole: Callable[[str], bool]) -> Iterator[Node
         inputs, attrs = _arguments(
             bytes(event.args.dims), bytes(event.args.types), bytes(event.args.values)
         )
-        yield Node(host.op.source, event.name, host.op.owner, inputs, (), attrs, prunable=False)
+        yield Node(
+            name=host.op.source,
+            type=event.name,
+            owner=host.op.owner,
+            inputs=inputs,
+            outputs=(),
+            attrs=attrs,
+            prunable=False,
+        )
 
 
 @lru_cache(maxsize=4096)

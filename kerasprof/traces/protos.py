@@ -4,12 +4,10 @@ Declared here by field number, so that reading a trace imports no framework. Tex
 bytes because real traces hold names that aren't valid UTF-8.
 """
 
-from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from kerasprof.proto_schema import Schema
 
-# Each field is (name, number, type); a type in a list repeats. `?` marks one whose presence counts.
 _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
     "XSpace": [("planes", 1, ["XPlane"]), ("errors", 2, ["bytes"]), ("warnings", 3, ["bytes"])],
     "XPlane": [
@@ -76,31 +74,4 @@ def text(raw: bytes) -> str:
     return raw.decode(errors="replace")
 
 
-def message_class(name: str) -> Any:
-    return message_factory.GetMessageClass(_pool().FindMessageTypeByName(f"kerasprof.{name}"))
-
-
-@cache
-def _pool() -> descriptor_pool.DescriptorPool:
-    kinds = descriptor_pb2.FieldDescriptorProto
-    file = descriptor_pb2.FileDescriptorProto(
-        name="xla.proto", package="kerasprof", syntax="proto3"
-    )
-    for message_name, fields in _MESSAGES.items():
-        message = file.message_type.add(name=message_name)
-        for name, number, declared in fields:
-            repeated = isinstance(declared, list)
-            kind = declared[0] if repeated else declared
-            label = kinds.LABEL_REPEATED if repeated else kinds.LABEL_OPTIONAL
-            field = message.field.add(name=name, number=number, label=label)
-            if kind.startswith("?"):
-                if not message.oneof_decl:
-                    message.oneof_decl.add(name="value")
-                field.oneof_index, kind = 0, kind[1:]
-            if kind in _MESSAGES:
-                field.type, field.type_name = kinds.TYPE_MESSAGE, f".kerasprof.{kind}"
-            else:
-                field.type = getattr(kinds, f"TYPE_{kind.upper()}")
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return pool
+message_class = Schema(_MESSAGES).message_class

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces.marks import Owner
 
 

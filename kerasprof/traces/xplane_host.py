@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces.annotations import WHOLE_SCOPE, ScopeTimeline
 from kerasprof.traces.marks import SPAN_PREFIX
 from kerasprof.traces.protos import text
@@ -263,7 +263,9 @@ class HostReader:
                 self._trace.large_allocations_only = True
             gpu = re.match(r"GPU_(\d+)", str(stats.get("allocator_name")))
             device = f"GPU:{gpu[1]}" if gpu else HOST
-            allocation = Allocation(time, address, sign * size, device, op, op_end)
+            allocation = Allocation(
+                time=time, address=address, bytes=sign * size, device=device, op=op, op_end=op_end
+            )
             self._trace.allocations.append(allocation)
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 from functools import cache
 from typing import Any
 
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.annotations import join
 from kerasprof.traces.hlo import COLLECTIVES, CONTAINERS, HloModule, HloOp

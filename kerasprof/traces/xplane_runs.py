@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from typing import Any
 
-from kerasprof.resources import HOST
+from kerasprof.records.resources import HOST
 from kerasprof.traces.annotations import ScopeTimeline
 from kerasprof.traces.jax_names import FENCE_MODULE
 from kerasprof.traces.launches import Launch, Run, contested, match
@@ -92,12 +92,12 @@ class XlaRuns:
         if module := self._table.module(program, launch.scope):
             self._trace_of(launch).program_runs.append(
                 ProgramRun(
-                    launch.start,
-                    program,
-                    module.name,
-                    module.has_products,
-                    launch.scope,
-                    is_contested,
+                    launch=launch.start,
+                    program=program,
+                    name=module.name,
+                    has_products=module.has_products,
+                    scope=launch.scope,
+                    is_contested=is_contested,
                 )
             )
 

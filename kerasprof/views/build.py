@@ -3,20 +3,21 @@
 from typing import Any
 
 from kerasprof.collector import collector_paused
-from kerasprof.profile import Profile
+from kerasprof.records import unknowns
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import share
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.folding import fold
-from kerasprof.views.hiding import leave_out_hidden, roots, visible_rows
-from kerasprof.views.query import Query
-from kerasprof.views.ratios import add_ratios
-from kerasprof.views.reasons import reasons, stated
-from kerasprof.views.table import Table
-from kerasprof.views.units import share
-from kerasprof.views.view import Draft, Row
+from kerasprof.views.parts.folding import fold
+from kerasprof.views.parts.hiding import leave_out_hidden, roots, visible_rows
+from kerasprof.views.parts.query import Query
+from kerasprof.views.parts.ratios import add_ratios
+from kerasprof.views.parts.reasons import reasons, stated
+from kerasprof.views.parts.view import Draft, Row
 
 
 @collector_paused()
-def build_view(profile: Profile, query: Query) -> Table:
+def build_view(profile: ProfileRecord, query: Query) -> Table:
     view = VIEWS[query.view]
     draft = view.build(profile, query)
     columns = {column.key: column for column in view.columns}
@@ -64,7 +65,9 @@ def build_view(profile: Profile, query: Query) -> Table:
     )
     if not (rows or table.lines or table.notes):
         none = f"There are no {draft.rows_are} to show."
-        table.notes = [none, *stated(profile, draft.rows_are, "time", "flops")]
+        causes = [*unknowns.TRACED_TIMES, *unknowns.any_flops(profile)]
+        causes += [unknowns.LAYERS] if draft.rows_are == "layers" else []
+        table.notes = [none, *stated(profile, *causes)]
     table.notes = list(dict.fromkeys(table.notes))
     return table
 

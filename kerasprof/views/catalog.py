@@ -1,24 +1,19 @@
 """The views by name."""
 
-from kerasprof.views import (
-    advice,
+from kerasprof.views.of_model import (
     code,
     cost,
-    devices,
     graph,
-    input_stages,
     layer_types,
     layers,
     memory,
     model,
     ops,
     params,
-    run,
     scope,
-    steps,
-    workers,
 )
-from kerasprof.views.view import View
+from kerasprof.views.of_run import advice, devices, input_stages, run, steps, workers
+from kerasprof.views.parts.view import View
 
 VIEWS: dict[str, View] = {
     "layers": layers.VIEW,

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kerasprof.errors import KerasProfError
 from kerasprof.profile import Profile
-from kerasprof.storage import SUFFIX
+from kerasprof.records.storage import SUFFIX
 
 _WORKER = re.compile(r"_worker_(\d+)(?=(_\d+)?$)")
 _REMOTE = re.compile(r"[a-zA-Z][0-9a-zA-Z.]*://")
@@ -65,7 +65,14 @@ class LogDirectory:
                 continue  # A cold profile gave way to the finished one just now.
             found = _WORKER.search(path.stem)
             window, stamp = _WORKER.sub("", path.stem), ((status.st_mtime_ns, status.st_size),)
-            entry = Entry(run, window, found[1] if found else "", root, (path,), stamp)
+            entry = Entry(
+                run=run,
+                window=window,
+                worker=found[1] if found else "",
+                root=root,
+                files=(path,),
+                stamp=stamp,
+            )
             windows[run, window, root].append(entry)
         entries = []
         for (run, window, root), group in sorted(windows.items(), key=lambda w: _age(w[1])):
@@ -73,7 +80,11 @@ class LogDirectory:
             if len(workers := [entry for entry in group if entry.worker]) > 1:
                 files = tuple(entry.files[0] for entry in workers)
                 stamps = tuple(entry.stamp[0] for entry in workers)
-                entries.append(Entry(run, window, "all", root, files, stamps))
+                entries.append(
+                    Entry(
+                        run=run, window=window, worker="all", root=root, files=files, stamp=stamps
+                    )
+                )
             entries += group
         return entries
 

@@ -14,7 +14,7 @@ from tensorboard.plugins.base_plugin import FrontendMetadata, TBPlugin
 from werkzeug.wrappers import Request
 
 from kerasprof.errors import KerasProfError, one_line, unknown_name
-from kerasprof.views.units import printable
+from kerasprof.tables.units import printable
 from kerasprof.web.assets import plotly_script, static_files
 from kerasprof.web.logdir import Entry, LogDirectory, open_entry
 from kerasprof.web.pages import PAGES, page_data

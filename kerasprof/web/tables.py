@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from kerasprof.profile import Profile
-from kerasprof.views import Column, Query, Table, build_view
-from kerasprof.views.reasons import reasons
-from kerasprof.views.units import printable
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import printable
+from kerasprof.views import Query, build_view
+from kerasprof.views.parts.reasons import reasons
 from kerasprof.web.terms import TERMS
 
 Data = dict[str, Any]

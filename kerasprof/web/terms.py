@@ -1,6 +1,6 @@
 """What the words in tables' cells mean, by the key of their column."""
 
-from kerasprof.views.ratios import OVERHEAD_FACTOR
+from kerasprof.views.parts.ratios import OVERHEAD_FACTOR
 
 TERMS = {
     "part": {

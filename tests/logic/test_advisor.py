@@ -5,9 +5,9 @@ from records import event, profile_of, span, tree
 
 import kerasprof
 from kerasprof.advisor import registry
-from kerasprof.profile import CountedOp
-from kerasprof.resources import Peaks, Straggler
-from kerasprof.run_summary import RUN_PARTS, Compile, Latency, Run, Spread
+from kerasprof.records.profile import CountedOp
+from kerasprof.records.resources import Peaks, Straggler
+from kerasprof.records.run import RUN_PARTS, Compile, Latency, Run, Spread
 
 GPU = "GPU:0"
 

@@ -18,7 +18,7 @@ from traces import gpu_kineto, gpu_xspace
 import kerasprof
 from kerasprof import KerasProfError
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.query import Query
+from kerasprof.views.parts.query import Query
 
 SAVED = Path(__file__).parents[1] / "data" / "format_1"
 fuzz = settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -10,7 +10,7 @@ import pytest
 
 import kerasprof
 from kerasprof.config.schema import KEYS
-from kerasprof.profile import Layer
+from kerasprof.records.profile import Layer
 
 SAVED = Path(__file__).parents[1] / "data" / "format_1"
 

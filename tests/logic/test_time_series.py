@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from kerasprof.hooks import step_timer
-from kerasprof.hooks.time_series import TimeSeries
+from kerasprof.clocks import step_timer
+from kerasprof.clocks.time_series import TimeSeries
 
 
 def series_of(milliseconds):

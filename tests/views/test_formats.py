@@ -20,7 +20,7 @@ from kerasprof import KerasProfError
 from kerasprof.config.schema import load_config
 from kerasprof.outputs.formats import FORMATS, render
 from kerasprof.outputs.publisher import Publisher
-from kerasprof.profile import Slice
+from kerasprof.records.profile import Slice
 from kerasprof.views import parse_query
 from kerasprof.views.catalog import VIEWS
 

@@ -6,9 +6,10 @@ import pytest
 from pytest import approx
 from records import made_profile
 
-from kerasprof.outputs import text
-from kerasprof.profile import CountedOp, Device, Layer, Op, Profile
-from kerasprof.resources import Straggler
+from kerasprof.outputs import text as text
+from kerasprof.profile import Profile
+from kerasprof.records.profile import CountedOp, Device, Layer, Op
+from kerasprof.records.resources import Straggler
 from kerasprof.views.catalog import VIEWS
 
 EVERY_VIEW = [(name, by) for name, view in VIEWS.items() for by in view.by or [None]]

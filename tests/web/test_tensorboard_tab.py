@@ -18,10 +18,10 @@ from playwright.sync_api import expect
 from records import made_profile
 from serving import get, tensorboard
 
-from kerasprof import storage
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.outputs.tensorboard import write_events
-from kerasprof.views.report import report_of
+from kerasprof.records import storage
+from kerasprof.views.report.contents import report_of
 
 
 def open_tab(visit, address):

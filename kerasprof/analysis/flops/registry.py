@@ -155,8 +155,16 @@ def cost_of(node: Node) -> Cost:
 
 # These read only the part of their first input that they return.
 _PARTIAL_READS = (
-    *("Gather", "ResourceGather", "Slice", "StridedSlice", "gather", "slice", "dynamic_slice"),
-    *("aten::embedding", "aten::index", "aten::gather"),
+    "Gather",
+    "ResourceGather",
+    "Slice",
+    "StridedSlice",
+    "gather",
+    "slice",
+    "dynamic_slice",
+    "aten::embedding",
+    "aten::index",
+    "aten::gather",
 )
 
 

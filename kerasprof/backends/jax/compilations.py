@@ -12,7 +12,8 @@ from jax._src.interpreters import pxla
 
 from kerasprof.backends.jax.scopes import tensor_of
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Compilation, Observer
+from kerasprof.backends.protocol import Observer
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.traces.protos import message_class
 
 _NAMES_IN_CACHE_KEY = "jax_compilation_cache_include_metadata_in_key"

@@ -106,7 +106,14 @@ class JaxprWalker:
     ) -> None:
         scope = join(where.scope, name)
         node = Node(
-            scope, name, self._resolve(scope), tuple(inputs), tuple(outputs), attrs, 1, effect
+            name=scope,
+            type=name,
+            owner=self._resolve(scope),
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            attrs=attrs,
+            runs=1,
+            effect=effect,
         )
         self._builder.program.nodes.append(node)
 

@@ -32,12 +32,26 @@ def with_constant(value: Value, constant: Any) -> Value:
 
 def _like(output: Value, item: Value) -> Value:
     shape = most_known(output.shape, item.shape)
-    return Value(shape, output.dtype, output.id, lambda: item.constant, item.items, item.length)
+    return Value(
+        shape=shape,
+        dtype=output.dtype,
+        id=output.id,
+        compute=lambda: item.constant,
+        items=item.items,
+        length=item.length,
+    )
 
 
 def _holding(output: Value, items: tuple[Value, ...], length: Any) -> Values:
     return [
-        Value((), output.dtype, output.id, None, items, None if length is None else int(length))
+        Value(
+            shape=(),
+            dtype=output.dtype,
+            id=output.id,
+            compute=None,
+            items=items,
+            length=None if length is None else int(length),
+        )
     ]
 
 

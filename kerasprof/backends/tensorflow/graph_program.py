@@ -124,12 +124,14 @@ class GraphWalker:
         name = op.name
         self._builder.program.nodes.append(
             Node(
-                join(where.prefix, name),
-                kind,
-                self._resolve(join(where.scope, name)),
-                tuple([value.tensor for value in inputs]),
-                tuple([value.tensor for value in outputs]),
-                formula_attrs(kind, lambda: {key: op.get_attr(key) for key in op.node_def.attr}),
+                name=join(where.prefix, name),
+                type=kind,
+                owner=self._resolve(join(where.scope, name)),
+                inputs=tuple([value.tensor for value in inputs]),
+                outputs=tuple([value.tensor for value in outputs]),
+                attrs=formula_attrs(
+                    kind, lambda: {key: op.get_attr(key) for key in op.node_def.attr}
+                ),
                 effect=kind.startswith(_EFFECTS) or "PyFunc" in kind,
             )
         )
@@ -174,7 +176,14 @@ class GraphWalker:
             states = [
                 value
                 if same
-                else Value(shape, value.dtype, builder.new_id(), None, value.items, value.length)
+                else Value(
+                    shape=shape,
+                    dtype=value.dtype,
+                    id=builder.new_id(),
+                    compute=None,
+                    items=value.items,
+                    length=value.length,
+                )
                 for value, shape, same in zip(inputs, shapes, unchanged, strict=True)
             ]
             results = self._walk(body, states, inner)
@@ -196,8 +205,15 @@ class GraphWalker:
         outputs = []
         for before, state, after in zip(inputs, states, results, strict=True):
             if before is not state:
-                length = after.length if after.length is not None else trips and round(trips)
-                after = Value(after.shape, after.dtype, after.id, None, after.items, length)  # type: ignore[arg-type]
+                length = after.length if after.length is not None else _whole(trips)
+                after = Value(
+                    shape=after.shape,
+                    dtype=after.dtype,
+                    id=after.id,
+                    compute=None,
+                    items=after.items,
+                    length=length,
+                )
             outputs.append(before if before is state else after)
         # The first state counts the trips, and the gradient's loop runs as many.
         if trips is not None and trips == round(trips):
@@ -269,6 +285,10 @@ class GraphWalker:
                 output.shape = containers.most_known(output.shape, result.shape)
                 output.items, output.length = output.items or result.items, result.length
         return outputs
+
+
+def _whole(trips: float | None) -> int | None:
+    return None if trips is None else round(trips)
 
 
 def _callee(op: Any, function: Any) -> Any:

@@ -131,7 +131,15 @@ class StepPrograms:
         effect = not (owner and owner.gradient)
         inputs, outputs = _tensors(op.inputs), _tensors(op.outputs)
         return Node(
-            join(op.scope, op.type), op.type, owner, inputs, outputs, attrs, 1, effect, False
+            name=join(op.scope, op.type),
+            type=op.type,
+            owner=owner,
+            inputs=inputs,
+            outputs=outputs,
+            attrs=attrs,
+            runs=1,
+            effect=effect,
+            prunable=False,
         )
 
     def _add_graph(self, builder: ProgramBuilder, run: GraphRun, batch_size: int | None) -> None:

@@ -11,10 +11,11 @@ from keras.src.optimizers.base_optimizer import BaseOptimizer
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import Backend, Compilation, Observer, Scope, StaticRun, Tracer
+from kerasprof.backends.protocol import Backend, Observer, Scope, StaticRun, Tracer
 from kerasprof.backends.torch import scopes
 from kerasprof.backends.torch.static import static_program
 from kerasprof.backends.torch.tracer import TorchTracer
+from kerasprof.clocks.run_clock import Compilation
 from kerasprof.traces.kineto import UPDATES
 from kerasprof.traces.program import Program
 

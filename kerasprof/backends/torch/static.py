@@ -72,14 +72,14 @@ class _Recorder(TorchDispatchMode):
             owner = owner._replace(extra=True)
         effect = not (owner and owner.extra)
         node = Node(
-            join(scope, name),
-            name,
-            owner,
-            inputs,
-            tuple(map(self._tensor, outputs)),
-            attrs,
-            1,
-            effect,
+            name=join(scope, name),
+            type=name,
+            owner=owner,
+            inputs=inputs,
+            outputs=tuple(map(self._tensor, outputs)),
+            attrs=attrs,
+            runs=1,
+            effect=effect,
         )
         self.program.nodes.append(node)
         return result

@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 
 from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
-from kerasprof.views import Query, summary
-from kerasprof.views.units import printable
+from kerasprof.tables.units import printable
+from kerasprof.views import Query
+from kerasprof.views.report import summary
 from kerasprof.web.pages import layers, memory, overview, roofline, timeline
 from kerasprof.web.tables import Data
 

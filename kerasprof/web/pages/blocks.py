@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from kerasprof.profile import Layer, Profile
+from kerasprof.profile import Profile
+from kerasprof.records.profile import Layer
 
 _DOMINANT = 0.8
 

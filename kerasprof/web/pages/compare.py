@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from kerasprof.comparison import Change, diff
 from kerasprof.profile import Profile
-from kerasprof.views.units import count, duration, format_value, printable, size
+from kerasprof.tables.units import count, duration, format_value, printable, size
 from kerasprof.web.tables import Data, table_data, texts
 
 _BARS = 14

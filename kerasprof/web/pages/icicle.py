@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from kerasprof.views import Table
-from kerasprof.views.units import format_value, printable
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import format_value, printable
 from kerasprof.web.tables import Data
 
 MOST_SIBLINGS = 32
@@ -89,7 +89,14 @@ def icicle(
         width = max(row.get(own) or 0, 0) + sum(box.width for box in boxes)
         label = printable(row.get("label", row["path"]))
         is_bound = cells[index].startswith(">=") or row.get(key, 0) is None
-        box = _Box(label, width, cells[index] + unit, index, kind_of[index], is_bound)
+        box = _Box(
+            label=label,
+            width=width,
+            text=cells[index] + unit,
+            row=index,
+            kind=kind_of[index],
+            is_bound=is_bound,
+        )
         box.inside = arranged(boxes[::-1])
         inner[parents[index]].append(box)
     top = inner[None][::-1]

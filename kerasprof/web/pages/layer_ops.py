@@ -2,10 +2,13 @@
 
 from collections import defaultdict
 
-from kerasprof.profile import PASSES, Profile
-from kerasprof.views import Column, Query, Table
+from kerasprof.profile import Profile
+from kerasprof.records.profile import PASSES
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.views import Query
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.work import grouped, workload_of
+from kerasprof.views.parts.work import grouped, workload_of
 from kerasprof.web.tables import Data, add_reasons, table_data
 
 _MOST_ROWS = 20_000

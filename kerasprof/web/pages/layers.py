@@ -4,9 +4,12 @@ from dataclasses import replace
 from typing import Any
 
 from kerasprof.profile import Profile
-from kerasprof.views import Column, Query, Table, build_view
+from kerasprof.records import unknowns
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.views import Query, build_view
 from kerasprof.views.catalog import VIEWS
-from kerasprof.views.reasons import stated
+from kerasprof.views.parts.reasons import stated
 from kerasprof.web.pages.icicle import icicle, kinds
 from kerasprof.web.pages.layer_ops import layer_ops
 from kerasprof.web.pages.memory import kinds_of_memory
@@ -108,7 +111,7 @@ def _measure(profile: Profile, table: Table, name: str, keys: list[str]) -> Data
     unknown = [key for key in shown if any(row.get(key, 0) is None for row in table.rows)]
     notes = why_unknown(profile, unknown)
     if name == "FLOPs" and any(row.get("lower_bound") for row in table.rows):
-        notes += texts(stated(profile, "flops of"))
+        notes += texts(stated(profile, *unknowns.uncounted(profile)))
     return {
         "name": name,
         "key": keys[0],

@@ -1,8 +1,9 @@
 """The Memory page: what shapes predict for each layer, and what was in use over a step."""
 
-from kerasprof.profile import Layer, Profile
+from kerasprof.profile import Profile
+from kerasprof.records.profile import Layer
+from kerasprof.tables.units import duration, plural, printable, size
 from kerasprof.views import Query
-from kerasprof.views.units import duration, plural, printable, size
 from kerasprof.web.pages.blocks import blocks
 from kerasprof.web.tables import Data, view_data, why_unknown
 

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kerasprof.profile import Profile
-from kerasprof.views import Query, Table, summary
-from kerasprof.views.report import report_of
-from kerasprof.views.units import count, duration, exact, number, plural, printable, share, size
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import count, duration, exact, number, plural, printable, share, size
+from kerasprof.views import Query
+from kerasprof.views.report import summary
+from kerasprof.views.report.contents import report_of
 from kerasprof.web.tables import Data, table_data, texts, view_data, why_unknown
 
 _SPLIT = {

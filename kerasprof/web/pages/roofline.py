@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from kerasprof.profile import Profile, gflops_per_second
+from kerasprof.profile import Profile
+from kerasprof.records.profile import gflops_per_second
+from kerasprof.tables.units import count, number, plural, printable, size
 from kerasprof.views import Query
-from kerasprof.views.ratios import share_of
-from kerasprof.views.units import count, number, plural, printable, size
+from kerasprof.views.parts.ratios import share_of
 from kerasprof.web.tables import Data, view_data, why_unknown
 from kerasprof.web.terms import TERMS
 

@@ -4,8 +4,9 @@ import re
 from bisect import bisect_right
 from collections import defaultdict
 
-from kerasprof.profile import PASSES, Profile, Slice
-from kerasprof.views.units import duration, printable
+from kerasprof.profile import Profile
+from kerasprof.records.profile import PASSES, Slice
+from kerasprof.tables.units import duration, printable
 from kerasprof.web.pages.blocks import blocks
 from kerasprof.web.tables import Data, texts, why_unknown
 from kerasprof.web.terms import TERMS

@@ -1,0 +1,130 @@
+"""Cheap clocks that are always on: where a whole run's time goes."""
+
+from collections import defaultdict
+from time import perf_counter
+from typing import NamedTuple
+
+from kerasprof.clocks.time_series import TimeSeries
+from kerasprof.records.run import RUN_PARTS, Compile, Latency, Run
+
+_MOST_COMPILES = 100
+
+
+class Compilation(NamedTuple):
+    """One run of the framework's compiler on a function that calls the model."""
+
+    function: str
+    seconds: float
+    signature: tuple[str, ...]
+    """Its arguments, each as `float32[32,10]`."""
+
+
+class RunClock:
+    """Each instant between `start` and `stop` goes to exactly one part."""
+
+    def __init__(self) -> None:
+        self.steps = 0
+        self.step_times = TimeSeries()
+        self._calls = 0
+        self._part: str | None = None
+        self._since = 0.0
+        self._seconds: dict[str | None, float] = defaultdict(float)
+        self._callbacks: dict[str, float] = defaultdict(float)
+        self._compiles: list[Compile] = []
+        self._signatures: dict[tuple[str, str], tuple[str, ...]] = {}
+        self._recompiles, self._recompile_seconds = 0, 0.0
+        self._first_call: float | None = None
+        self._latencies = TimeSeries()
+        self._latency_seconds = 0.0
+        self._overheads = TimeSeries()
+        self._samples: int | None = 0
+
+    def start(self, since: float | None = None) -> None:
+        """`since` is when the call began, if that was before anyone heard of it."""
+        self._calls += 1
+        self.switch("other")
+        self._since = since or self._since
+
+    def stop(self) -> None:
+        self.switch(None)
+
+    def switch(self, part: str | None) -> str | None:
+        """Returns the part that was running."""
+        now = perf_counter()
+        previous, self._part = self._part, part
+        self._seconds[previous] += now - self._since
+        self._since = now
+        return previous
+
+    def add_callback(self, name: str, seconds: float) -> None:
+        """These seconds, just spent, were a callback's."""
+        self._seconds[self._part] -= seconds
+        self._callbacks[name] += seconds
+
+    def add_compilation(self, compilation: Compilation, phase: str, step: int) -> None:
+        function, seconds, signature = compilation
+        self._seconds[self._part] -= seconds
+        self._seconds["compile"] += seconds
+        before = self._signatures.get((phase, function))
+        self._signatures[phase, function] = signature
+        change = ""
+        if before is not None:
+            change = _describe_change(before, signature)
+            self._recompiles += 1
+            self._recompile_seconds += seconds
+        if len(self._compiles) < _MOST_COMPILES:
+            self._compiles.append(Compile(step, phase, function, seconds * 1e3, change))
+
+    def add_call(self, seconds: float, model_seconds: float | None, samples: int | None) -> None:
+        """An untraced call through the wrapper, whose results are ready."""
+        if self._first_call is None:
+            self._first_call = seconds
+            return
+        self._latencies.add(self._calls, seconds)
+        self._latency_seconds += seconds
+        if model_seconds is not None:
+            self._overheads.add(self._calls, seconds - model_seconds)
+        self._samples = (
+            None if samples is None or self._samples is None else self._samples + samples
+        )
+
+    @property
+    def has_run(self) -> bool:
+        """False for validation, whose time is on the clock of its `fit`."""
+        return self._calls > 0
+
+    @property
+    def has_first_call(self) -> bool:
+        return self._first_call is not None
+
+    def summary(self, finished: bool) -> Run:
+        self.switch(self._part)
+        parts = {part: max(self._seconds[part], 0) * 1e3 for part in RUN_PARTS}
+        parts["callbacks"] = sum(self._callbacks.values()) * 1e3
+        latency = None
+        if self._first_call is not None:
+            latency = Latency(self._first_call * 1e3, self._latencies.spread())
+            if self._latencies.count:
+                overheads = self._overheads.spread()
+                latency.overhead_ms = overheads.p50_ms if overheads else None
+                latency.samples_per_second = self._samples and self._samples / self._latency_seconds
+        return Run(
+            wall_ms=sum(parts.values()),
+            parts=parts,
+            callbacks={name: seconds * 1e3 for name, seconds in self._callbacks.items()},
+            steps=self.steps,
+            calls=self._calls,
+            finished=finished,
+            step_times=self.step_times.spread(),
+            compiles=list(self._compiles),
+            recompiles=self._recompiles,
+            recompile_ms=self._recompile_seconds * 1e3,
+            latency=latency,
+        )
+
+
+def _describe_change(before: tuple[str, ...], after: tuple[str, ...]) -> str:
+    if len(before) != len(after):
+        return f"{len(before)} to {len(after)} arguments"
+    changes = dict.fromkeys(f"{a} to {b}" for a, b in zip(before, after, strict=True) if a != b)
+    return ", ".join(list(changes)[:3]) or "a Python value or the function itself"

@@ -1,0 +1,95 @@
+"""The spread of any number of durations, in memory that doesn't grow with them."""
+
+import heapq
+import itertools
+import math
+import statistics
+from bisect import bisect_left
+from collections import Counter, deque
+
+from kerasprof.records.run import Spread
+
+_BUCKETS_PER_E = 100
+_CHUNKS = 64
+_NEARBY = 10
+
+
+class TimeSeries:
+    def __init__(self) -> None:
+        self.count = 0
+        self._total = 0.0
+        self._buckets: Counter[int] = Counter()
+        self._slowest: list[tuple[float, int]] = []
+        # The means of equal chunks of the whole series, which join in pairs when the list is full.
+        self._chunk_ms = 0.0
+        self._samples: list[tuple[int, float]] = []
+        self._stride = 1
+        self._recent: deque[float] = deque(maxlen=_NEARBY)
+        self._nearby: list[list[float]] = []
+
+    def add(self, number: int, seconds: float) -> None:
+        ms = max(seconds * 1e3, 1e-6)
+        self._total += ms
+        self._buckets[round(math.log(ms) * _BUCKETS_PER_E)] += 1
+        if len(self._slowest) < 5:
+            heapq.heappush(self._slowest, (ms, number))
+        elif ms > self._slowest[0][0]:
+            heapq.heapreplace(self._slowest, (ms, number))
+        self._chunk_ms += ms
+        if (self.count + 1) % self._stride == 0:
+            self._add_chunk(number)
+        self.count += 1
+        self._recent.append(ms)
+        if self._nearby:
+            for times in self._nearby:
+                times.append(ms)
+            self._nearby = [times for times in self._nearby if len(times) < 2 * _NEARBY]
+
+    def _add_chunk(self, number: int) -> None:
+        chunks = self._samples
+        chunks.append((number, self._chunk_ms / self._stride))
+        self._chunk_ms = 0.0
+        if len(chunks) == 4 * _CHUNKS:
+            pairs = zip(chunks[::2], chunks[1::2], strict=True)
+            self._samples = [(first[0], (first[1] + second[1]) / 2) for first, second in pairs]
+            self._stride *= 2
+
+    def nearby(self) -> list[float]:
+        """The last few times, in a list that the next few will join."""
+        self._nearby = [*self._nearby[-_CHUNKS:], list(self._recent)]
+        return self._nearby[-1]
+
+    def after(self, number: int) -> list[float]:
+        """The times of later steps, or the means of chunks of them."""
+        return [ms for at, ms in self._samples if at > number]
+
+    def spread(self) -> Spread | None:
+        if not self.count:
+            return None
+        times = [ms for _, ms in self._samples]
+        quarter = len(times) // 4
+        drift = None
+        if quarter >= 5:
+            drift = _typical(times[-quarter:]) / _typical(times[:quarter]) - 1
+        p50, p90, p99 = map(self._percentile, (0.5, 0.9, 0.99))
+        slowest = [(number, ms) for ms, number in sorted(self._slowest, reverse=True)]
+        return Spread(
+            count=self.count,
+            mean_ms=self._total / self.count,
+            p50_ms=p50,
+            p90_ms=p90,
+            p99_ms=p99,
+            slowest=slowest,
+            drift=drift,
+        )
+
+    def _percentile(self, share: float) -> float:
+        buckets, counts = zip(*sorted(self._buckets.copy().items()), strict=True)
+        ranks = list(itertools.accumulate(counts))
+        bucket = buckets[bisect_left(ranks, share * ranks[-1])]
+        return min(math.exp(bucket / _BUCKETS_PER_E), max(self._slowest)[0])
+
+
+def _typical(times: list[float]) -> float:
+    """A mean without the slowest tenth. A median would flip where quick and slow steps alternate."""
+    return statistics.fmean(sorted(times)[: len(times) - math.ceil(len(times) / 10)])

@@ -1,0 +1,1 @@
+"""Describe a live Keras model as plain data."""

@@ -1,0 +1,1 @@
+"""What a profile holds, as plain data, and its file."""

@@ -1,0 +1,355 @@
+"""A profile: plain data that holds everything a view needs. `None` always means unknown.
+
+Every figure is a mean per step. docs/figures.md says what each one means.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.records.resources import HOST, InputStage, Memory, Peaks, Straggler
+from kerasprof.records.run import Run
+
+OUTSIDE = "(outside layers)"
+
+Count = int | float
+"""A whole number, unless the steps of a window differ."""
+
+PASSES = ("forward", "backward", "optimizer")
+PARTS = (
+    *PASSES,
+    "loss",
+    "metrics",
+    "input",
+    "communication",
+    "callbacks",
+    "compile",
+    "framework",
+    "user_code",
+    "unattributed",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    number: int
+    epoch: int | None = None
+    """Counted from 1, as Keras's progress bar does."""
+    wall_ms: float | None = None
+    batch_size: int | None = None
+    breakdown: dict[str, float] = field(default_factory=dict)
+    host_ms: float | None = None
+    """The share of `wall_ms` that went to ops on the host, as the next two are for the device."""
+    accelerator_ms: float | None = None
+    copy_ms: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Weight:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    trainable: bool
+    params: int
+    bytes: int
+    optimizer_bytes: int | None = None
+
+
+@dataclass(slots=True)
+class Layer:
+    """One layer's figures, which include those of the calls made inside it."""
+
+    path: str
+    name: str
+    type: str
+    parent: str | None = None
+    calls: Count | None = None
+    call_sites: tuple[str, ...] = ()
+    """The paths under which it was called; more than one for a layer that blocks share."""
+    source: str | None = None
+    """The `file:line` of the user's code that called or made it."""
+    params: int | None = None
+    trainable_params: int | None = None
+    weights: tuple[Weight, ...] = ()
+    """Its own, without its children's."""
+    output_shape: Any = None
+    """A tuple, or a list of tuples for a layer with several outputs."""
+    forward_ms: float | None = None
+    backward_ms: float | None = None
+    optimizer_ms: float | None = None
+    time_ms: float | None = None
+    self_ms: float | None = None
+    busy_ms: float | None = None
+    host_ms: float | None = None
+    accelerator_ms: float | None = None
+    framework_ms: float | None = None
+    """In eager mode, Python's time between its ops. It is part of `framework`, not of `time_ms`."""
+    fused_into: str | None = None
+    forward_flops: Count | None = None
+    backward_flops: Count | None = None
+    elementwise_flops: Count | None = None
+    extra_flops: Count | None = None
+    uncounted_ops: tuple[str, ...] = ()
+    """If there are any, its FLOPs are lower bounds."""
+    output_bytes: int | None = None
+    weight_bytes: int | None = None
+    gradient_bytes: int | None = None
+    optimizer_bytes: int | None = None
+    kept_bytes: int | None = None
+    """What its forward pass keeps for the backward pass."""
+    requested_bytes: int | None = None
+    """Measured by the tracer, as are the next two."""
+    peak_bytes: int | None = None
+    held_bytes: int | None = None
+
+    def __post_init__(self) -> None:
+        # JSON has lists only.
+        shape = self.output_shape
+        if isinstance(shape, list):
+            several = any(isinstance(item, list | tuple) for item in shape)
+            self.output_shape = (
+                [tuple(s) if isinstance(s, list) else s for s in shape] if several else tuple(shape)
+            )
+
+    @property
+    def flops(self) -> float | None:
+        if self.forward_flops is None or self.backward_flops is None:
+            return None
+        return self.forward_flops + self.backward_flops
+
+    @property
+    def gflops_per_second(self) -> float | None:
+        """Over the time of its forward and backward passes."""
+        return gflops_per_second(self.flops, (self.forward_ms or 0) + (self.backward_ms or 0))
+
+
+@dataclass(slots=True)
+class Op:
+    """A kernel that the tracer timed."""
+
+    name: str
+    type: str
+    layer: str | None
+    """The path of the innermost layer that owns it."""
+    part: str
+    time_ms: float
+    busy_ms: float
+    calls: Count
+    chain: tuple[int, ...] = ()
+    """The layers that it counts toward, outermost first, as positions in `Profile.layers`."""
+    device: str = HOST
+    kind: str = "compute"
+    inferred: bool = False
+    source: str = ""
+    """The name of the `CountedOp` that is its main work, if one is."""
+    step_ms: tuple[float, ...] = ()
+    """Its `time_ms` in each step."""
+    requested_bytes: int | None = None
+    peak_bytes: int | None = None
+    held_bytes: int | None = None
+
+
+@dataclass(slots=True)
+class CountedOp:
+    """An op of the model as the framework defines it, before compilers fuse anything."""
+
+    name: str
+    type: str
+    layer: str | None
+    part: str
+    calls: Count | None
+    chain: tuple[int, ...] = ()
+    inputs: tuple[str, ...] = ()
+    """Each as `float32[32,10]`."""
+    outputs: tuple[str, ...] = ()
+    dtype: str = ""
+    flops: Count | None = 0
+    elementwise_flops: Count = 0
+    extra_flops: Count = 0
+    moved_bytes: float | None = 0
+    output_bytes: float | None = 0
+    reads: tuple[int, ...] = ()
+    """The ops whose outputs it takes, as positions in `Profile.counted_ops`."""
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    kernel_ms: float | None
+    copy_ms: float | None
+    idle_ms: float | None
+    kernels: float | None = None
+    description: str = ""
+    communication_ms: float | None = None
+    """The time in which a collective ran; `exposed_ms` is the part with no other kernel beside it."""
+    exposed_ms: float | None = None
+
+    @property
+    def overlapped_ms(self) -> float | None:
+        if self.communication_ms is None or self.exposed_ms is None:
+            return None
+        return max(self.communication_ms - self.exposed_ms, 0.0)
+
+
+class Slice(NamedTuple):
+    """One run of an op, in microseconds from the start of the first traced step."""
+
+    op: int
+    """A position in `Profile.ops`; -1 for a stretch that is no op, which `part` names."""
+    track: int
+    start_us: float
+    duration_us: float
+    part: str = ""
+
+
+@dataclass(slots=True)
+class Timeline:
+    tracks: list[str] = field(default_factory=list)
+    steps: list[tuple[int, float, float]] = field(default_factory=list)
+    """Each step's number, start and duration. A long window keeps only its first steps here."""
+    slices: list[Slice] = field(default_factory=list)
+
+
+@dataclass(eq=True, repr=False)
+class ProfileRecord:
+    """All that is known of one window. `kerasprof.Profile` adds its views, advice and file."""
+
+    phase: str
+    model: str = ""
+    backend: str | None = None
+    mode: str | None = None
+    """`graph`, `xla`, `eager` or `compiled`."""
+    device: str | None = None
+    created: str = ""
+    versions: dict[str, str] = field(default_factory=dict)
+    cold: bool = False
+    """Whether it has the first step of the run, which compiles."""
+    partial: bool = False
+    """Whether the run ended before the window did."""
+
+    steps: list[Step] = field(default_factory=list)
+    batch_size: Count | None = None
+    step_ms: float | None = None
+    step_std_ms: float | None = None
+    untraced_step_ms: float | None = None
+    breakdown: dict[str, float | None] = field(default_factory=lambda: dict.fromkeys(PARTS))
+    coverage: float | None = None
+    inferred: float | None = None
+    """The share of op time, 0 to 1, whose owner comes from dataflow and not from a name."""
+
+    layers: list[Layer] = field(default_factory=list)
+    outside_layers: Layer = field(default_factory=lambda: Layer(OUTSIDE, "", ""))
+    ops: list[Op] = field(default_factory=list)
+    counted_ops: list[CountedOp] = field(default_factory=list)
+    devices: dict[str, Device] = field(default_factory=dict)
+    timeline: Timeline = field(default_factory=Timeline)
+
+    forward_flops: Count | None = None
+    backward_flops: Count | None = None
+    elementwise_flops: Count | None = None
+    extra_flops: Count | None = None
+    uncounted_ops: list[str] = field(default_factory=list)
+    """The types of the ops that could not be counted. If there are any, totals are lower bounds."""
+    params: int | None = None
+    trainable_params: int | None = None
+
+    memory: Memory = field(default_factory=Memory)
+    peaks: Peaks | None = None
+    input_source: str | None = None
+    """`arrays`, `tf.data`, `PyDataset`, `generator` or `DataLoader`."""
+    input_stages: list[InputStage] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)
+    """Such as `optimizer` and `steps_per_execution`, for the advisor."""
+    run: Run | None = None
+
+    worker: int = 0
+    workers: int = 1
+    replicas: int = 1
+    """Among how many devices, of all workers, a batch is split."""
+    figures_for: str = ""
+    """With several replicas: whether batch size and FLOPs are a `replica`'s, a `worker`'s or `global`."""
+    worker_profiles: "Sequence[ProfileRecord]" = field(default_factory=list)
+    """In a joined profile, each worker's own. The joined figures are the first of them."""
+    straggler: Straggler | None = None
+
+    unknown: dict[str, str] = field(default_factory=dict)
+    """For each kind of figure that is `None`, the reason."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def flops(self) -> float | None:
+        if self.forward_flops is None or self.backward_flops is None:
+            return None
+        return self.forward_flops + self.backward_flops
+
+    @property
+    def gflops_per_second(self) -> float | None:
+        return gflops_per_second(self.flops, self.step_ms)
+
+    @property
+    def samples_per_second(self) -> float | None:
+        return 1000 * self.batch_size / self.step_ms if self.batch_size and self.step_ms else None
+
+    @property
+    def mfu(self) -> float | None:
+        """The step's share of the peak FLOP/s: the time its products need at the peak, over its own."""
+        if self.peaks is None or not self.step_ms or self.flops is None:
+            return None
+        seconds = 0.0
+        for op in self.counted_ops:
+            if op.flops and op.part in PASSES:
+                if not (peak := self.peaks.flops_for(op.dtype)):
+                    return None
+                seconds += op.flops / peak
+        return seconds * 1e3 / self.step_ms / self.devices_at_work
+
+    @property
+    def devices_at_work(self) -> int:
+        """Among how many accelerators this profile's FLOPs are split; 1 on a CPU."""
+        return max(1, len(accelerators(self)))
+
+    def largest_batch(self, gigabytes: float) -> int | None:
+        """The largest batch whose estimated peak fits in this many GB (10⁹ bytes)."""
+        if (
+            isinstance(gigabytes, bool)
+            or not isinstance(gigabytes, int | float)
+            or not 0 < gigabytes < 1e9
+        ):
+            raise KerasProfError(f"largest_batch takes a number of gigabytes, not {gigabytes!r}.")
+        return self.memory.largest_batch(gigabytes * 1e9)
+
+    def layer(self, name_or_path: str) -> Layer:
+        """The row with this path, or else the only one with this name or this end of a path."""
+        for layer in self.layers:
+            if layer.path == name_or_path:
+                return layer
+        found = [
+            layer
+            for layer in self.layers
+            if layer.name == name_or_path
+            or name_or_path in layer.call_sites
+            or layer.path.endswith(f"/{name_or_path}")
+        ]
+        if len(found) > 1:
+            paths = ", ".join(layer.path for layer in found[:5])
+            raise KerasProfError(
+                f"{len(found)} layers are named {name_or_path!r}. Give one's path, such as: "
+                f"{paths}."
+            )
+        if not found:
+            raise unknown_name("layer", name_or_path, (layer.path for layer in self.layers))
+        return found[0]
+
+    def __repr__(self) -> str:
+        numbers = [step.number for step in self.steps]
+        steps = f", steps {numbers[0]}-{numbers[-1]}" if numbers else ""
+        return f"<Profile of {self.model!r}: {self.phase}{steps}, {len(self.layers)} layers>"
+
+
+def gflops_per_second(flops: float | None, time_ms: float | None) -> float | None:
+    return flops / time_ms / 1e6 if flops is not None and time_ms else None
+
+
+def accelerators(profile: ProfileRecord) -> list[str]:
+    """Those that ran a kernel."""
+    return [name for name, device in profile.devices.items() if name != HOST and device.kernel_ms]

@@ -1,0 +1,38 @@
+"""The keys of `Profile.unknown`. Saved profiles and users' programs hold these very strings."""
+
+from kerasprof.records.profile import ProfileRecord
+
+TIME = "time"
+TIME_BY_LAYER = "time by layer"
+FORWARD_TIME = "forward time"
+OPTIMIZER_TIME = "optimizer time by layer"
+UNTRACED_TIMES = "times of untraced steps"
+FLOPS = "FLOPs"
+OP_OUTPUTS = "outputs of ops"
+PARAMETERS = "parameters and calls"
+LAYERS = "layers"
+DEVICE_PEAKS = "device peaks"
+OPTIMIZER_MEMORY = "optimizer memory"
+ESTIMATED_MEMORY = "estimated memory"
+MEASURED_MEMORY = "measured memory"
+MEMORY_BY_LAYER = "measured memory by layer"
+SMALL_TENSORS = "measured memory of small tensors"
+MEASURED_PEAK = "measured peak memory"
+_FLOPS_OF = "FLOPs of "
+
+TRACED_TIMES = (TIME, TIME_BY_LAYER, FORWARD_TIME, OPTIMIZER_TIME)
+ALLOCATIONS = (MEASURED_MEMORY, MEMORY_BY_LAYER, SMALL_TENSORS)
+MEMORY = (*ALLOCATIONS, MEASURED_PEAK, OPTIMIZER_MEMORY, ESTIMATED_MEMORY)
+
+
+def flops_of(op_type: str) -> str:
+    return _FLOPS_OF + op_type
+
+
+def uncounted(profile: ProfileRecord) -> tuple[str, ...]:
+    """The keys for the types of op that this profile could not count."""
+    return tuple(key for key in profile.unknown if key.startswith(_FLOPS_OF))
+
+
+def any_flops(profile: ProfileRecord) -> tuple[str, ...]:
+    return FLOPS, *uncounted(profile)

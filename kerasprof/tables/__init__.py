@@ -1,0 +1,1 @@
+"""Tables and units as people read them, with no knowledge of profiles."""

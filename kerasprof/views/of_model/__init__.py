@@ -1,0 +1,1 @@
+"""The views whose rows are the model's layers, weights or ops."""

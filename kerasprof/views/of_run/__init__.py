@@ -1,0 +1,1 @@
+"""The views whose rows are steps, parts of the run, devices, workers or advice."""

@@ -1,0 +1,1 @@
+"""What views are built from: the query, rows, and the ops that a query counts."""

@@ -1,0 +1,68 @@
+"""The report as lines of text."""
+
+from collections.abc import Iterator, Sequence
+
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.resources import Advice
+from kerasprof.tables.table import Table
+from kerasprof.tables.terminal import Line, as_text, sentence, table_lines
+from kerasprof.tables.units import number, share
+from kerasprof.views.of_run import run_lines
+from kerasprof.views.parts.query import Query
+from kerasprof.views.report import summary
+from kerasprof.views.report.contents import Report, report_of
+
+FILE_WIDTH = 200
+_BAR_WIDTH = 40
+
+
+def report_text(profile: ProfileRecord, views: Sequence[Query] | None) -> str:
+    return f"{as_text(report_lines(report_of(profile, views), FILE_WIDTH))}\n"
+
+
+def report_lines(report: Report, width: int, ascii_only: bool = False) -> Iterator[Line]:
+    yield from sentence(f"kerasprof: {report.title}", width, "bold")
+    for line in report.headline:
+        yield from sentence(line, width)
+    if report.breakdown:
+        yield Line()
+        yield from _bars(report.breakdown, width, "#" if ascii_only else "█")
+    for table in report.tables:
+        yield Line()
+        yield from table_lines(table, width, "-" if ascii_only else "─", brief=True)
+    yield from _advice(report.advice, width)
+    if report.remarks:
+        yield Line()
+    for line in report.remarks:
+        yield from sentence(line, width)
+
+
+def closing_lines(profile: ProfileRecord, advice: Sequence[Advice], width: int) -> Iterator[Line]:
+    first, *others = run_lines.closing(profile)
+    yield Line()
+    yield from sentence(f"kerasprof: {profile.phase} {first[0].lower()}{first[1:]}", width, "bold")
+    for line in others:
+        yield from sentence(line, width)
+    yield from _advice(advice, width)
+
+
+def _advice(advice: Sequence[Advice], width: int) -> Iterator[Line]:
+    if advice:
+        yield Line()
+        yield Line("Advice", "bold")
+    for line in summary.advice_lines(advice):
+        yield from sentence(line, width)
+
+
+def _bars(breakdown: Table, width: int, block: str) -> Iterator[Line]:
+    yield Line(breakdown.title, "bold")
+    rows = breakdown.rows
+    times = ["?" if row["time_ms"] is None else f"{number(row['time_ms'])} ms" for row in rows]
+    name_width = max((len(row["part"]) for row in rows), default=0)
+    for row, time in zip(rows, times, strict=True):
+        start = (
+            f"{row['part']:{name_width}}  {time:>{max(map(len, times))}}  "
+            f"{share(row['share']):>6}  "
+        )
+        bar = block * round((row["share"] or 0) * min(_BAR_WIDTH, width - len(start)))
+        yield Line((start + bar).rstrip())

@@ -1,0 +1,154 @@
+"""The few sentences at the top and the bottom of every report."""
+
+from collections.abc import Sequence
+
+from kerasprof.records import unknowns
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.resources import Advice
+from kerasprof.records.step_numbers import describe_steps
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import count, duration, exact, number, share
+from kerasprof.views.parts.ratios import share_of
+from kerasprof.views.parts.reasons import stated, unknown_line
+
+_MODES = {"graph": "graph mode", "xla": "XLA", "eager": "eager mode", "compiled": "torch.compile"}
+_FIGURES_FOR = {
+    "replica": "one replica's",
+    "worker": "one worker's",
+    "global": "the global batch's",
+}
+_PEAKS = {"config": "config's", "trace": "trace's"}
+_PHASES = {"custom": "loop", "static": "counted without a run", "imported": "imported trace"}
+
+
+def what_was_profiled(profile: ProfileRecord) -> str:
+    what = _PHASES.get(profile.phase, profile.phase)
+    if profile.steps:
+        what += f" {describe_steps([step.number for step in profile.steps])}"
+    return f"{profile.model}, {what}" if profile.model else what
+
+
+def setting_line(profile: ProfileRecord) -> str:
+    facts = []
+    sizes = sorted({step.batch_size for step in profile.steps if step.batch_size})
+    if len(sizes) > 1:
+        facts.append(f"batch size {sizes[0]} to {sizes[-1]}")
+    elif profile.batch_size is not None:
+        facts.append(f"batch size {exact(profile.batch_size)}")
+    if profile.worker_profiles:
+        facts.append(f"worker {profile.worker} shown, of {profile.workers}")
+    elif profile.workers > 1:
+        facts.append(f"worker {profile.worker} of {profile.workers}")
+    facts += filter(None, [profile.device, profile.backend, _MODES.get(profile.mode or "")])
+    return f"Setting: {', '.join(facts) or '?'}"
+
+
+def step_line(profile: ProfileRecord) -> str:
+    line = f"Step: {duration(profile.step_ms)}"
+    if profile.step_std_ms is not None:
+        line += f" (std dev {duration(profile.step_std_ms)})"
+    if profile.samples_per_second:
+        line += f", {number(profile.samples_per_second)} samples/s"
+    if profile.gflops_per_second:
+        line += (
+            ", "
+            f"{'at least ' * bool(profile.uncounted_ops)}{number(profile.gflops_per_second)} "
+            "GFLOP/s"
+        )
+    return line
+
+
+def flops_line(profile: ProfileRecord) -> str:
+    if profile.flops is None:
+        return "FLOPs: ?"
+    at_least = "at least " * bool(profile.uncounted_ops)
+    passes = [("forward", profile.forward_flops), ("backward", profile.backward_flops)]
+    passes = passes if profile.backward_flops else passes[:1]
+    line = f"FLOPs per step: {at_least}" + ", ".join(f"{count(n)} {name}" for name, n in passes)
+    line += f"; {count(profile.flops / 2)} MACs, at 2 FLOPs each"
+    if profile.batch_size:
+        each = (f"{exact((n or 0) / profile.batch_size)} {name}" for name, n in passes)
+        line += f"\nFLOPs per sample: {at_least}{', '.join(each)}"
+    return line
+
+
+def replicas_line(profile: ProfileRecord) -> str:
+    if profile.replicas == 1:
+        return ""
+    whose = _FIGURES_FOR.get(profile.figures_for)
+    return f"Replicas: {profile.replicas}" + f"; batch size and FLOPs are {whose}" * bool(whose)
+
+
+def peak_line(profile: ProfileRecord) -> str:
+    if not (mfu := profile.mfu) or (peaks := profile.peaks) is None:
+        return ""
+    main = max(profile.counted_ops, key=lambda op: op.flops or 0).dtype
+    devices = f"{profile.devices_at_work} × " * (profile.devices_at_work > 1)
+    return (
+        f"MFU: {'at least ' * bool(profile.uncounted_ops)}{share(mfu)} of the "
+        f"{_PEAKS.get(peaks.source, peaks.source)} peak, {devices}"
+        f"{count(peaks.flops_for(main))}FLOP/s in {main}"
+    )
+
+
+def headline(profile: ProfileRecord) -> list[str]:
+    lines = [setting_line(profile), replicas_line(profile)]
+    if profile.phase != "static":
+        lines += [step_line(profile), peak_line(profile)]
+    elif profile.params is not None:
+        lines.append(
+            f"Parameters: {exact(profile.params)}, {exact(profile.trainable_params)} trainable"
+        )
+    return [*filter(None, lines), *flops_line(profile).splitlines()]
+
+
+def advice_lines(advice: Sequence[Advice]) -> list[str]:
+    return [f"{one.rule}: {one.message}" for one in advice]
+
+
+def breakdown_table(profile: ProfileRecord) -> Table:
+    columns = [
+        Column("part", "Part"),
+        Column("time_ms", "Time ms", "ms"),
+        Column("share", "Share", "share"),
+    ]
+    rows = [
+        {"part": part, "time_ms": time, "share": share_of(time, profile.step_ms)}
+        for part, time in profile.breakdown.items()
+        if time != 0
+    ]
+    return Table(
+        "Where the step went", columns, sorted(rows, key=lambda row: -(row["time_ms"] or 0))
+    )
+
+
+def remarks(profile: ProfileRecord) -> list[str]:
+    """What a reader needs to know to trust the figures, or not to."""
+    lines = []
+    if profile.cold:
+        lines.append("Cold: this has the run's first step, which compiles. Warm steps are faster.")
+    if profile.partial:
+        lines.append("Partial: the run ended before the window did.")
+    if profile.coverage is not None:
+        line = f"{share(profile.coverage)} of op time has a known owner"
+        if profile.inferred:
+            line += f"; {share(profile.inferred)} was placed by inference, not by name"
+        lines.append(line + ".")
+    if profile.breakdown["compile"] and not profile.cold:
+        lines.append("These steps include a compilation, as a new batch shape causes.")
+    elif profile.untraced_step_ms and profile.step_ms and not profile.cold:
+        change = profile.step_ms / profile.untraced_step_ms - 1
+        lines.append(
+            f"Nearby untraced steps took {duration(profile.untraced_step_ms)}: the traced ones "
+            f"were {abs(change):.0%} {'slower' if change >= 0 else 'faster'}."
+        )
+    lines += profile.notes
+    # The views of memory and of cost give their own reasons.
+    for what, why in profile.unknown.items():
+        is_expected = what == unknowns.TIME and profile.phase == "static"
+        if not is_expected and what not in (*unknowns.MEMORY, unknowns.DEVICE_PEAKS):
+            lines.append(unknown_line(what, why))
+    if profile.flops is None and not stated(profile, *unknowns.any_flops(profile)):
+        lines.append(unknown_line("FLOPs", "the trace doesn't record the shapes of its ops"))
+    return lines

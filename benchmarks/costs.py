@@ -9,7 +9,7 @@ import numpy as np
 from models import QUIET, build, keras, layers
 
 import kerasprof
-from kerasprof.hooks import reporter
+from kerasprof.engine import handover as reporter
 
 
 def cost_row(layer, shape):

@@ -1,6 +1,7 @@
 """Keep Python's cycle collector out of work that makes many small objects and no garbage."""
 
 import gc
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,6 +9,10 @@ from contextlib import contextmanager
 @contextmanager
 def collector_paused() -> Iterator[None]:
     """Each full collection walks a framework's whole heap, and would take more than the work."""
+    if threading.current_thread() is not threading.main_thread():
+        # The collector is the whole process's, and training beside this thread may need it.
+        yield
+        return
     was_enabled = gc.isenabled()
     gc.disable()
     try:

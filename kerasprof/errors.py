@@ -1,8 +1,13 @@
 """What kerasprof raises and warns about."""
 
 import difflib
+import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from kerasprof.streams import nothing_left_in
 
 
 class KerasProfError(Exception):
@@ -13,8 +18,25 @@ class KerasProfWarning(UserWarning):
     """Something was not measured, and the run went on."""
 
 
+_listener: ContextVar[Callable[[str], object] | None] = ContextVar("listener", default=None)
+
+
 def warn(message: str) -> None:
-    warnings.warn(f"kerasprof: {message}", KerasProfWarning, stacklevel=2)
+    if listener := _listener.get():
+        listener(message)
+        return
+    with nothing_left_in(sys.stderr):
+        warnings.warn(f"kerasprof: {message}", KerasProfWarning, stacklevel=2)
+
+
+@contextmanager
+def warnings_to(listener: Callable[[str], object]) -> Iterator[None]:
+    """Hand this thread's warnings to `listener`, so that the user's thread can give them."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
 
 
 def unknown_name(what: str, name: object, valid: Iterable[str], where: str = "") -> KerasProfError:

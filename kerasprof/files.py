@@ -4,49 +4,63 @@ import contextlib
 import itertools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import BinaryIO
 
 
 @contextlib.contextmanager
-def _draft(path: Path, data: bytes) -> Iterator[Path]:
+def _draft(path: Path, put: Callable[[Path], object]) -> Iterator[BinaryIO]:
+    """A file beside `path`, which `put` is given once it is written in full."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Its name has nothing of `path`, so no reader takes a leftover for a finished file.
     draft = path.with_name(f".kerasprof-{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
-            file.write(data)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        yield draft
+        put(draft)
     finally:
         draft.unlink(missing_ok=True)
 
 
+def writing_whole(path: Path) -> AbstractContextManager[BinaryIO]:
+    """An open file that replaces what is at `path` when the block ends."""
+    return _draft(path, lambda draft: draft.replace(path.resolve() if path.is_symlink() else path))
+
+
 def write_whole(path: Path, data: bytes) -> Path:
-    """Replaces what is at `path`."""
+    """Replace what is at `path`."""
     if path.exists() and not path.is_file() and not path.is_dir():
         path.write_bytes(data)  # A pipe or a device can only be written in place.
         return path
-    with _draft(path, data) as draft:
-        draft.replace(path.resolve() if path.is_symlink() else path)
+    with writing_whole(path) as file:
+        file.write(data)
     return path
 
 
 def write_new(path: Path, data: bytes) -> Path:
-    """Takes the first free name of `a.kprof`, `a_2.kprof` and so on, and returns it."""
-    with _draft(path, data) as draft:
-        for candidate in _candidates(path):
-            try:
-                os.link(draft, candidate)
-            except FileExistsError:
+    """Take the first free name of `a.kprof`, `a_2.kprof` and so on, and return it."""
+    taken: list[Path] = []
+    with _draft(path, lambda draft: taken.append(_take_free_name(draft, path))) as file:
+        file.write(data)
+    return taken[0]
+
+
+def _take_free_name(draft: Path, path: Path) -> Path:
+    for candidate in _candidates(path):
+        try:
+            os.link(draft, candidate)
+        except FileExistsError:
+            continue
+        except OSError:
+            # Some network drives have no hard links.
+            if candidate.exists():
                 continue
-            except OSError:
-                # Some network drives have no hard links.
-                if candidate.exists():
-                    continue
-                draft.replace(candidate)
-            return candidate
+            draft.replace(candidate)
+        return candidate
     raise AssertionError("unreachable")
 
 

@@ -5,8 +5,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from kerasprof.background import background
+from kerasprof.capture import PREFIX, WINDOW_FILE
 from kerasprof.collector import collector_paused
-from kerasprof.errors import KerasProfError
+from kerasprof.errors import KerasProfError, warn
 from kerasprof.profile import Profile
 from kerasprof.records import storage
 
@@ -20,11 +22,13 @@ def load(path: str | os.PathLike[str]) -> Profile:
     """Open a `.kprof` file, an `.xplane.pb`, a PyTorch trace (`.json`, `.json.gz`), or a folder.
 
     A folder gives the latest profile in or below it, joined with those of the other workers. If it
-    has none, it gives the latest trace, as Keras's own TensorBoard callback writes them.
+    has none, it gives the latest trace, as Keras's own TensorBoard callback writes them. A
+    capture that a killed process has left in the folder is finished first.
     """
     if not isinstance(path, str | os.PathLike):
         raise KerasProfError(f"load takes a path, not {type(path).__name__}.")
     path = Path(path).expanduser()
+    background.wait()
     try:
         return _load_folder(path) if path.is_dir() else _load_file(path)
     except (OSError, ValueError) as error:
@@ -83,6 +87,12 @@ def _age(path: Path) -> tuple[int, str]:
 
 def _load_folder(folder: Path) -> Profile:
     files = [path for path in folder.rglob("*") if path.is_file()]
+    captures = [p for p in files if p.name == WINDOW_FILE and p.parent.name.startswith(PREFIX)]
+    if captures:
+        finished, left = _finish(sorted(captures, key=_age), files)
+        if left:
+            return left
+        files += finished
     if profiles := [path for path in files if path.suffix == storage.SUFFIX]:
         # The end of a run saves all its windows again, perhaps within one tick of the clock.
         newest = max(map(_age, profiles))[0]
@@ -98,6 +108,27 @@ def _load_folder(folder: Path) -> Profile:
             "KerasProfiler(logdir=...) to make one."
         )
     return _load_file(max(traces, key=_age))
+
+
+def _finish(captures: list[Path], files: list[Path]) -> tuple[list[Path], Profile | None]:
+    """The files of the captures that could be finished, or else the profile of one that couldn't."""
+    from kerasprof.unfinished import finish_capture, read_capture
+
+    finished, left, problems = [], [], []
+    for capture in captures:
+        try:
+            if path := finish_capture(capture.parent):
+                finished.append(path)
+            elif capture.exists():
+                left.append(capture.parent)
+        except KerasProfError as error:
+            problems.append(error)
+    has_profiles = finished or any(path.suffix == storage.SUFFIX for path in files)
+    if problems and not (has_profiles or left):
+        raise problems[-1]
+    for problem in problems:
+        warn(str(problem))
+    return finished, read_capture(left[-1]) if left and not has_profiles else None
 
 
 def _join(latest: Path, candidates: list[Path]) -> Profile:

@@ -1,5 +1,6 @@
 """Small models and one way to run them, for the tests that use a real Keras."""
 
+import signal
 import time
 
 import keras
@@ -10,7 +11,8 @@ from keras.src.trainers.epoch_iterator import EpochIterator
 from packaging.version import Version
 
 from kerasprof import KerasProfiler
-from kerasprof.hooks import engine
+from kerasprof.background import background
+from kerasprof.engine import session
 from kerasprof.hooks.marking import marking
 
 BACKEND = keras.backend.backend()
@@ -23,8 +25,10 @@ def only_on(*backends):
 
 
 def leftovers():
-    found = [f"a tracer of {e}" for e in engine._engines if e.tracing.tracer or e.call]
-    engine._engines.clear()
+    found = [f"a tracer of {e}" for e in session._sessions if e.call]
+    session._sessions.clear()
+    found += ["a report under way"] * background.is_busy
+    found += ["a handler of SIGTERM"] * (signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL)
     found += ["marks"] * bool(marking._watchers)
     for cls in (keras.Layer, keras.Model, keras.callbacks.CallbackList, EpochIterator):
         for name, value in vars(cls).items():

@@ -3,8 +3,9 @@
 import statistics
 
 from kerasprof.analysis.build import build_profile
-from kerasprof.analysis.model_tree import LayerInfo, ModelTree
-from kerasprof.analysis.recording import Execution, Recording, Segment
+from kerasprof.analysis.recording import Recording, Segment
+from kerasprof.capture.capture import Execution
+from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.profile import Profile
 from kerasprof.records.profile import (
     PARTS,

@@ -10,11 +10,12 @@ from kerasprof.analysis.graph_owners import own_gradient_sums
 from kerasprof.analysis.input_stages import input_stages
 from kerasprof.analysis.layer_rows import TIME_FIELDS, LayerRows
 from kerasprof.analysis.memory_estimate import model_inputs
-from kerasprof.analysis.model_tree import ModelTree, Placement
 from kerasprof.analysis.op_counts import count_ops
+from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.recording import Recording
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_time import StepTimes
+from kerasprof.capture.model_tree import ModelTree
 from kerasprof.records import unknowns
 from kerasprof.records.profile import PARTS, PASSES, ProfileRecord, Step, Timeline
 from kerasprof.traces.marks import Owner

@@ -13,23 +13,18 @@ from kerasprof.traces.records import TracedOp
 _CORES = ("DepthwiseConv2dNative", "Conv2D", "Conv3D", "BatchMatMul", "MatMul", "FusedBatchNorm")
 
 
-def own_gradient_sums(program: Program) -> set[str]:
-    """The tape adds up a tensor's gradients under no layer: give each sum to the layer it feeds.
-
-    Returns the names of the nodes that it placed.
-    """
+def own_gradient_sums(program: Program) -> None:
+    """The tape adds up a tensor's gradients under no layer: give each sum to the layer it feeds."""
     readers: dict[int, Owner] = {}
-    placed = set()
     for node in reversed(program.nodes):
         owner = node.owner
         if owner == Owner("backward", gradient=True) and node.prunable:
             reader = next((readers[t.id] for t in node.outputs if t.id in readers), None)
             if reader:
                 owner = node.owner = Owner("backward", reader.layers, gradient=True)
-                placed.add(node.name)
+                node.is_inferred = True
         if owner and owner.layers:
             readers.update((tensor.id, owner) for tensor in node.inputs if tensor.id)
-    return placed
 
 
 def correct_owners(
@@ -39,7 +34,7 @@ def correct_owners(
     timed = {op.source: op for op in ops if op.name.endswith(op.source.rsplit("/", 1)[-1])}
     by_source: dict[str, TracedOp] = {}
     for program in programs:
-        placed = own_gradient_sums(program)
+        own_gradient_sums(program)
         makers = {tensor.id: node for node in program.nodes for tensor in node.outputs}
         kernels: dict[int, str] = {}
         fused: dict[str, dict[Owner, None]] = {}
@@ -52,7 +47,7 @@ def correct_owners(
             )
             if op and (core := _core(op, node, makers, timed)):
                 by_source[op.source] = replace(op, owner=core.owner, source=core.name)
-            elif op and node.name in placed:
+            elif op and node.is_inferred:
                 by_source[op.source] = replace(op, owner=node.owner, inferred=True)
             if kernel and node.owner and node.owner.part == "forward":
                 kernels.update((tensor.id, kernel) for tensor in node.inputs if tensor.id)

@@ -7,15 +7,15 @@ from collections import Counter
 from dataclasses import replace
 
 from kerasprof.analysis.build import build_profile
-from kerasprof.analysis.model_tree import LayerInfo, ModelTree
-from kerasprof.analysis.plain_scopes import scope_names
-from kerasprof.analysis.recording import Execution, Recording, Segment
+from kerasprof.analysis.recording import Recording, Segment
+from kerasprof.capture.capture import Execution
+from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.errors import KerasProfError
 from kerasprof.records import unknowns
 from kerasprof.records.profile import ProfileRecord, accelerators
 from kerasprof.records.resources import HOST, Memory, Peaks
 from kerasprof.traces import jax_names, tf_names
-from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of
+from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of, scope_names
 from kerasprof.traces.records import Event, StepSpan, Trace
 
 _MOST_DEPTH = 32

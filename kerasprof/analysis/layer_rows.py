@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from kerasprof.analysis.model_tree import LayerInfo, ModelTree, Placement
+from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_time import StepTimes
+from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.records.profile import OUTSIDE, PASSES, CountedOp, Layer
 from kerasprof.records.resources import HOST
 from kerasprof.traces.program import Program

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from kerasprof.analysis.layer_rows import LayerRows
 from kerasprof.analysis.memory_estimate import Lifetime, estimate, model_inputs, peak_lines
 from kerasprof.analysis.memory_use import Block, blocks_by_step, curve, peak, thinned
-from kerasprof.analysis.model_tree import ModelTree, Placement
+from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.step_time import StepTimes
+from kerasprof.capture.model_tree import ModelTree
 from kerasprof.records import unknowns
 from kerasprof.records.profile import PASSES, Layer, Op, ProfileRecord, accelerators
 from kerasprof.records.resources import HOST, Alive

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from kerasprof.analysis.flops import Cost, cost_of, has_formula
 from kerasprof.analysis.flops.registry import is_product, is_view
-from kerasprof.analysis.model_tree import Placement
 from kerasprof.analysis.needed_ops import needed_nodes
+from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.rounding import whole
 from kerasprof.records.profile import CountedOp
 from kerasprof.traces.program import Node, Program
@@ -46,10 +46,10 @@ class _Alike(NamedTuple):
 def nodes_that_ran(program: Program) -> Iterator[tuple[Node, bool]]:
     """Each with whether the step needed it."""
     needed = needed_nodes(program)
-    for node in program.nodes:
+    for position, node in enumerate(program.nodes):
         if node in needed:
             yield node, not (node.owner and node.owner.extra)
-        elif not node.prunable or node.twin in needed:
+        elif not node.prunable or program.nodes[position - node.twin] in needed:
             yield node, False
 
 

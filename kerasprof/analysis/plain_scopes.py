@@ -5,20 +5,12 @@ That is the case in a graph that had to be left as it was traced, and in other p
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
 
-from kerasprof.analysis.model_tree import ModelTree
-from kerasprof.traces.marks import Owner, Resolver, is_gradient, owner_of
-
-_WRAPPERS = re.compile(r"\b(?:transpose|jvp|vmap)\(|\)")
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.traces.marks import Owner, Resolver, is_gradient, owner_of, scope_names
 
 
-def scope_names(scope: str) -> list[str]:
-    """The scopes around an op, without the op's own name."""
-    return _WRAPPERS.sub("", scope).split("/")[:-1]
-
-
-def model_resolver(tree: ModelTree, optimizers: Collection[str]) -> Resolver:
+def model_resolver(tree: ModelTree) -> Resolver:
     """Marks where there are any. Else names that lead from the model down to one layer."""
     below: dict[int | None, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for layer in tree.layers:
@@ -42,7 +34,7 @@ def model_resolver(tree: ModelTree, optimizers: Collection[str]) -> Resolver:
                 in_model = True
             elif not chain and not in_model and "compile_loss" in names:
                 return Owner("loss", gradient=gradient)
-            elif not chain and not in_model and any(n in optimizers for n in names):
+            elif not chain and not in_model and any(n in tree.optimizer_names for n in names):
                 return Owner("optimizer")
         if not chain and not in_model:
             return None

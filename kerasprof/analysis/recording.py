@@ -1,20 +1,11 @@
-"""What the hooks hand over for one window."""
+"""One window's traces and programs, read and ready to be analysed."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-from kerasprof.analysis.model_tree import ModelTree
+from kerasprof.capture.capture import Execution
+from kerasprof.capture.model_tree import ModelTree
 from kerasprof.traces.program import Program
 from kerasprof.traces.records import Trace
-
-
-class Execution(NamedTuple):
-    """One call of the step function: one batch, or `steps_per_execution` of them."""
-
-    number: int
-    """Of its first step."""
-    epoch: int | None = None
-    batches: int = 1
 
 
 @dataclass
@@ -30,6 +21,8 @@ class Segment:
 
 @dataclass
 class Recording:
+    """The segments of one window, and the model that they ran."""
+
     phase: str
     tree: ModelTree
     segments: list[Segment]

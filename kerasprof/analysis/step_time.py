@@ -7,12 +7,13 @@ import numpy as np
 
 from kerasprof.analysis.device_time import DeviceTimes
 from kerasprof.analysis.graph_owners import correct_owners
-from kerasprof.analysis.model_tree import Placement
-from kerasprof.analysis.recording import Execution, Recording, Segment
+from kerasprof.analysis.placement import Placement
+from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_slices import Shared, share_steps, step_bounds
 from kerasprof.analysis.step_timeline import TimelineBuilder
 from kerasprof.analysis.wall_share import Floats
+from kerasprof.capture.capture import Execution
 from kerasprof.records.profile import PARTS, Device, Op, Step, Timeline
 from kerasprof.records.resources import HOST
 from kerasprof.traces.marks import Owner

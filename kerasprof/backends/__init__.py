@@ -1,8 +1,9 @@
-"""One adapter for each framework. Only these and `hooks` import a framework."""
+"""One adapter for each framework. Only these, `live_model` and `hooks` import a framework."""
 
 import importlib
 from functools import cache
 
+from kerasprof.backends import untraceable
 from kerasprof.backends.protocol import Backend
 
 _TRACEABLE = ("tensorflow", "jax", "torch")
@@ -15,7 +16,5 @@ def current_backend() -> Backend:
 
     name = keras.backend.backend()
     if name not in _TRACEABLE:
-        from kerasprof.backends.untraceable import UntraceableBackend
-
-        return UntraceableBackend(name)
+        return untraceable.backend(name)
     return importlib.import_module(f"kerasprof.backends.{name}").backend()

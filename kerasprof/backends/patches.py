@@ -1,11 +1,25 @@
 """Temporary replacements of other people's functions."""
 
+import contextlib
 import functools
+import inspect
+import threading
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 _ABSENT = object()
+_missing: dict[str, None] = {}
+
+
+def missing() -> list[str]:
+    """What this version of a framework lacks. What needed it is unknown, and the rest still works."""
+    return list(_missing)
+
+
+def note_missing(what: str) -> None:
+    _missing[what] = None
 
 
 @dataclass(slots=True)
@@ -21,17 +35,19 @@ def _patch_of(function: Any) -> _Patch | None:
 
 
 class Patches:
+    """A group of replacements that are undone together."""
+
     def __init__(self) -> None:
-        self._undo: list[Callable[[], None]] = []
-        self.missing: list[str] = []
-        """What a framework no longer has. What needed it is unknown, and the rest still works."""
+        self._undo: list[Callable[[], object]] = []
+        self.is_complete = True
+        """False if one of them found nothing to replace."""
 
     def around(self, holder: Any, name: str, hook: Callable[..., Any]) -> None:
         """Have `hook(original, *args, **kwargs)` stand for `holder.name` until `undo`."""
         original = getattr(holder, name, None)
-        if original is None:
-            self.missing.append(f"{getattr(holder, '__name__', type(holder).__name__)}.{name}")
+        if not self._found(holder, name, original is not None):
             return
+        assert original is not None
         patch = _Patch(vars(holder).get(name, _ABSENT))
 
         def patched(*args: Any, **kwargs: Any) -> Any:
@@ -53,17 +69,55 @@ class Patches:
 
     def around_all(self, base: type, name: str, hook: Callable[..., Any]) -> None:
         """`around`, on `base` and on each subclass that has its own plain method `name`."""
-        for cls in dict.fromkeys(_family(base)):
-            method = vars(cls).get(name)
-            if callable(method) and type(method).__name__ == "function":
-                self.around(cls, name, hook)
+        holders = [c for c in dict.fromkeys(_family(base)) if inspect.isfunction(vars(c).get(name))]
+        self._found(base, name, bool(holders))
+        for cls in holders:
+            self.around(cls, name, hook)
 
-    def on_undo(self, undo: Callable[[], None]) -> None:
+    def _found(self, holder: Any, name: str, is_there: bool) -> bool:
+        if not is_there or _missing:
+            what = f"{getattr(holder, '__name__', type(holder).__name__)}.{name}"
+            _missing.pop(what, None) if is_there else note_missing(what)
+        self.is_complete &= is_there
+        return is_there
+
+    def on_undo(self, undo: Callable[[], object]) -> None:
         self._undo.append(undo)
 
     def undo(self) -> None:
+        """It never raises: somebody may have removed a patch, and the others must still go."""
         while self._undo:
-            self._undo.pop()()
+            with contextlib.suppress(Exception):
+                self._undo.pop()()
+
+
+class SharedPatches:
+    """Patches that many objects need, put on once and undone when the last of them leaves or dies."""
+
+    def __init__(self, install: Callable[[Patches], None]) -> None:
+        self._install = install
+        self._patches = Patches()
+        self._users: dict[int, weakref.ref[Any]] = {}
+        self._lock = threading.RLock()
+
+    @property
+    def users(self) -> list[Any]:
+        return [user for ref in list(self._users.values()) if (user := ref()) is not None]
+
+    def join(self, user: Any) -> None:
+        with self._lock:
+            key, is_first = id(user), not self._users
+            self._users[key] = weakref.ref(user, lambda _: self._remove(key))
+            if is_first:
+                self._install(self._patches)
+
+    def leave(self, user: Any) -> None:
+        self._remove(id(user))
+
+    def _remove(self, key: int) -> None:
+        with self._lock:
+            if self._users.pop(key, None) and not self._users:
+                self._patches.undo()
 
 
 def _put(holder: Any, name: str, value: Any) -> None:

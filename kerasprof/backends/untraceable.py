@@ -3,50 +3,71 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from typing import Any
 
-from kerasprof.analysis.recording import Execution, Segment
-from kerasprof.backends.protocol import Backend, Scope, Tracer
-from kerasprof.traces.marks import Resolver
-from kerasprof.traces.records import Span, StepSpan, Trace
+from kerasprof.backends.protocol import Backend, Devices, Marks, StaticRun
+from kerasprof.backends.tracing import FrameworkTracer
+from kerasprof.capture.capture import Execution, TracerRun
+from kerasprof.capture.listings import ClockListing
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.engine.ports import Scope, TracerListener
+from kerasprof.errors import KerasProfError
+from kerasprof.traces.program import Program
+from kerasprof.traces.records import Span, StepSpan
 
 
-class ClockTracer(Tracer):
+class ClockTracer(FrameworkTracer):
     """Sees steps, callbacks and input by Python's clock, and no op."""
 
-    def __init__(self, why: str) -> None:
-        self._trace = Trace(blind=why)
+    def __init__(self, why_no_ops: str) -> None:
+        super().__init__()
+        self._why_no_ops = why_no_ops
+
+    def _start(self, listener: TracerListener) -> None:
+        self._listing = ClockListing([], [], self._why_no_ops)
 
     @contextmanager
     def step(self, phase: str, number: int) -> Iterator[None]:
         start = time.perf_counter_ns()
         yield
-        self._trace.steps.append(StepSpan(number, start, time.perf_counter_ns()))
+        self._listing.steps.append(StepSpan(number, start, time.perf_counter_ns()))
 
     @contextmanager
     def span(self, kind: str) -> Iterator[None]:
         start = time.perf_counter_ns()
         yield
-        self._trace.spans.append(Span(kind, start, time.perf_counter_ns()))
+        self._listing.spans.append(Span(kind, start, time.perf_counter_ns()))
 
-    def stop(self, keep: bool = True) -> None:
-        return None
+    def _stop(self, executions: list[Execution], tree: ModelTree) -> TracerRun:
+        return TracerRun(executions, self._listing)
 
-    def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
-        return Segment(self._trace, executions)
+    def _cancel(self) -> None:
+        """Nothing is running."""
 
 
-class UntraceableBackend(Backend):
-    def __init__(self, name: str) -> None:
-        self.name = name
+class NoMarks(Marks):
+    """No op is seen, so none needs a name."""
 
-    def versions(self) -> dict[str, str]:
-        return {}
-
-    def wants_marks(self) -> bool:
+    def are_recorded(self) -> bool:
         return False
 
     def scope(self, name: str, tag: int | str) -> Scope:
         return nullcontext()
 
-    def start_tracer(self) -> Tracer:
-        return ClockTracer(f"the {self.name} backend has no tracer; use tensorflow, jax or torch")
+
+def backend(name: str) -> Backend:
+    def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
+        raise KerasProfError(
+            f"kerasprof can't list ops on the {name} backend. "
+            "Set KERAS_BACKEND to tensorflow, jax or torch: the counts are the same on each."
+        )
+
+    why_no_ops = f"the {name} backend has no tracer; use tensorflow, jax or torch"
+    return Backend(
+        name=name,
+        versions={},
+        marks=NoMarks(),
+        devices=Devices(),
+        new_tracer=lambda: ClockTracer(why_no_ops),
+        static_program=static_program,
+    )

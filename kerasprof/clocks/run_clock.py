@@ -1,6 +1,8 @@
 """Cheap clocks that are always on: where a whole run's time goes."""
 
+import contextlib
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import NamedTuple
 
@@ -20,9 +22,10 @@ class Compilation(NamedTuple):
 
 
 class RunClock:
-    """Each instant between `start` and `stop` goes to exactly one part."""
+    """Gives each instant between `start` and `stop` to exactly one part of the run."""
 
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], float] = perf_counter) -> None:
+        self._now = now
         self.steps = 0
         self.step_times = TimeSeries()
         self._calls = 0
@@ -48,16 +51,24 @@ class RunClock:
     def stop(self) -> None:
         self.switch(None)
 
-    def switch(self, part: str | None) -> str | None:
-        """Returns the part that was running."""
-        now = perf_counter()
+    def switch(self, part: str | None) -> None:
+        """Give the time from now on to `part`."""
+        now = self._now()
         previous, self._part = self._part, part
         self._seconds[previous] += now - self._since
         self._since = now
-        return previous
+
+    @contextlib.contextmanager
+    def spent_on(self, part: str) -> Iterator[None]:
+        before = self._part
+        self.switch(part)
+        try:
+            yield
+        finally:
+            self.switch(before)
 
     def add_callback(self, name: str, seconds: float) -> None:
-        """These seconds, just spent, were a callback's."""
+        """Move the seconds that were just spent from the running part to a callback."""
         self._seconds[self._part] -= seconds
         self._callbacks[name] += seconds
 
@@ -76,7 +87,7 @@ class RunClock:
             self._compiles.append(Compile(step, phase, function, seconds * 1e3, change))
 
     def add_call(self, seconds: float, model_seconds: float | None, samples: int | None) -> None:
-        """An untraced call through the wrapper, whose results are ready."""
+        """Note the latency of an untraced call through the wrapper, whose results are ready."""
         if self._first_call is None:
             self._first_call = seconds
             return
@@ -87,6 +98,11 @@ class RunClock:
         self._samples = (
             None if samples is None or self._samples is None else self._samples + samples
         )
+
+    @property
+    def own_seconds(self) -> float:
+        """What kerasprof itself has taken, up to the last switch."""
+        return self._seconds["kerasprof"]
 
     @property
     def has_run(self) -> bool:

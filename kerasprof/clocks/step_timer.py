@@ -1,6 +1,7 @@
 """Time steps whose results may arrive later, and on another thread."""
 
 from collections import deque
+from collections.abc import Callable
 from time import perf_counter
 
 from kerasprof.clocks.time_series import TimeSeries
@@ -12,9 +13,13 @@ _AT_ONCE = 0.00025
 
 
 class StepTimer:
-    """A step only leaves a note. Adding many up at once, with warm caches, takes far less."""
+    """Adds the times of one call's steps to a series, as their results are seen.
 
-    def __init__(self, series: TimeSeries) -> None:
+    A step only leaves a note. Adding many up at once, with warm caches, takes far less.
+    """
+
+    def __init__(self, series: TimeSeries, now: Callable[[], float] = perf_counter) -> None:
+        self._now = now
         self._series = series
         self._steps: deque[tuple[int, int, float | None]] = deque()
         self._ready_at: deque[float] = deque()
@@ -31,7 +36,7 @@ class StepTimer:
         # In this order, so that a `settle` between the two can't hide a waiting step.
         if len(self._steps) <= len(self._ready_at):
             return False
-        self._ready_at.append(perf_counter())
+        self._ready_at.append(self._now())
         return True
 
     def settle(self) -> None:

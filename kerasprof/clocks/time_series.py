@@ -15,6 +15,8 @@ _NEARBY = 10
 
 
 class TimeSeries:
+    """Keeps percentiles, the slowest few and the trend of numbered durations."""
+
     def __init__(self) -> None:
         self.count = 0
         self._total = 0.0
@@ -54,9 +56,13 @@ class TimeSeries:
             self._samples = [(first[0], (first[1] + second[1]) / 2) for first, second in pairs]
             self._stride *= 2
 
+    def recent(self) -> list[float]:
+        """The last few times, in milliseconds."""
+        return list(self._recent)
+
     def nearby(self) -> list[float]:
         """The last few times, in a list that the next few will join."""
-        self._nearby = [*self._nearby[-_CHUNKS:], list(self._recent)]
+        self._nearby = [*self._nearby[-_CHUNKS:], self.recent()]
         return self._nearby[-1]
 
     def after(self, number: int) -> list[float]:

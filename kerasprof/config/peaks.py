@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from kerasprof.errors import KerasProfError, unknown_name
-
-ANY_DTYPE = "*"
+from kerasprof.records.resources import ANY_DTYPE
 
 _KEYS = ("device", "flops_per_second", "bytes_per_second")
 _DTYPES = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int8")

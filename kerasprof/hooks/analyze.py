@@ -1,10 +1,7 @@
 """`kerasprof.analyze`: counts without a run."""
 
-import contextlib
 import os
-import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +9,21 @@ import keras
 from keras.src.backend.common import global_state
 
 from kerasprof.analysis.build import build_static_profile
+from kerasprof.analysis.peaks import add_peaks, dtypes_in
+from kerasprof.analysis.setting import add_setting
 from kerasprof.backends import current_backend
+from kerasprof.backends.global_randomness import private_generators
+from kerasprof.backends.peaks import PeakMeter
+from kerasprof.capture.capture import Layout
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.config.peaks import parse_peaks
 from kerasprof.config.sources import plain
 from kerasprof.errors import KerasProfError, one_line
 from kerasprof.hooks.marking import marking
-from kerasprof.hooks.peaks import add_peaks
-from kerasprof.hooks.setting import describe_setting
 from kerasprof.live_model.describe_model import describe_models
 from kerasprof.live_model.input_specs import input_specs
 from kerasprof.live_model.layer_registry import family
+from kerasprof.live_model.setting import describe_setting
 from kerasprof.profile import Profile
 from kerasprof.traces.program import Program
 
@@ -75,20 +76,21 @@ def analyze(
     tree = describe_models([model], _built_like(optimizer, model))
     profile = Profile.of(build_static_profile(tree, program, training))
     profile.notes += notes
-    backend = current_backend()
-    describe_setting(profile, backend, [model])
-    add_peaks(profile, backend, peaks_config)
+    add_setting(profile, replace(describe_setting([model]), layout=Layout()))
+    add_peaks(profile, PeakMeter(current_backend(), peaks_config).measure(dtypes_in(profile)))
     return profile
 
 
 @dataclass
 class _Watcher:
+    """Stands for a profiler, so that the marks are on while the ops are listed."""
+
     models: list[Any]
 
     def compiled(self, compilation: Compilation) -> None:
         """Nothing is timed."""
 
-    def model_called(self, layers: frozenset[int] | None) -> None:
+    def model_called(self, layers: frozenset[int]) -> None:
         """Nothing is a step."""
 
 
@@ -104,17 +106,8 @@ def static_program(model: Any, specs: Any, training: bool) -> Program:
         with keras.StatelessScope(state_mapping=values, collect_losses=True):
             return model(tensors, **options)
 
-    with marking.watching(_Watcher([model])), _same_random_state():
+    with marking.watching(_Watcher([model])), private_generators():
         return current_backend().static_program(run, specs, model, training)
-
-
-@contextlib.contextmanager
-def _same_random_state() -> Iterator[None]:
-    state = random.getstate()
-    try:
-        yield
-    finally:
-        random.setstate(state)
 
 
 def _built_like(optimizer: Any, model: Any) -> list[Any]:

@@ -9,8 +9,9 @@ from typing import Any
 
 from keras.src.trainers.epoch_iterator import EpochIterator
 
-from kerasprof.backends.patches import Patches
-from kerasprof.hooks.call import Call
+from kerasprof.backends import current_backend
+from kerasprof.backends.patches import SharedPatches
+from kerasprof.hooks.subject import KerasCall
 
 _SOURCES = {
     "ArrayDataAdapter": "arrays",
@@ -23,9 +24,9 @@ _SOURCES = {
 
 
 class _TimedBatches:
-    """The same batches in the same order."""
+    """Gives the same batches in the same order, and tells the tracer of the wait for each."""
 
-    def __init__(self, iterator: Any, call: Call) -> None:
+    def __init__(self, iterator: Any, call: KerasCall) -> None:
         self.iterator = iterator
         self._call = call
 
@@ -33,21 +34,22 @@ class _TimedBatches:
         return self
 
     def __next__(self) -> Any:
-        if self._call.engine.tracing.tracer is None:
+        if self._call.window is None:
             return next(self.iterator)
         with self._call.span("input"):
             return next(self.iterator)
 
 
-def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[[], Call]) -> None:
+def watch(model: Any, kind: str, top: KerasCall, current: Callable[[], KerasCall]) -> None:
     """`current` gives `top`, or the validation that it is in."""
+    models, patches = top.subject, top.subject.patches
 
     def is_ours() -> bool:
         return not top.in_callbacks and threading.get_ident() == top.thread
 
     def step_function(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if top.engine.tracing.tracer is not None and not top.has_marks and is_ours():
-            current().note_batches(args[0])
+        if not models.has_marks and top.window and is_ours():
+            models.note_batches(current().phase.schedule.count + 1, args[0])
         start = perf_counter()
         try:
             return original(*args, **kwargs)
@@ -56,7 +58,7 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
                 top.end(failed=True)
             raise
         finally:
-            top.model_seconds += perf_counter() - start
+            models.step_function_seconds += perf_counter() - start
 
     @contextlib.contextmanager
     def catch_stop_iteration(original: Callable[..., Any], iterator: Any) -> Iterator[None]:
@@ -72,7 +74,8 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
     def enumerate_iterator(original: Callable[..., Any], iterator: Any) -> Iterator[Any]:
         steps = original(iterator)
         if is_ours():
-            current().phase.loader = describe_loader(getattr(iterator, "data_adapter", None))
+            adapter = getattr(iterator, "data_adapter", None)
+            models.loaders[current().phase.name] = describe_loader(adapter)
         return _timed_steps(steps, current(), top) if is_ours() else steps
 
     patches.around(EpochIterator, "catch_stop_iteration", catch_stop_iteration)
@@ -81,9 +84,9 @@ def watch(patches: Patches, model: Any, kind: str, top: Call, current: Callable[
         patches.around(model, f"{kind}_function", step_function)
 
 
-def _timed_steps(steps: Iterator[Any], call: Call, top: Call) -> Iterator[Any]:
+def _timed_steps(steps: Iterator[Any], call: KerasCall, top: KerasCall) -> Iterator[Any]:
     # TensorFlow's step function needs the iterator itself, and its tracer shows the wait anyway.
-    wraps = call.engine.backend.name != "tensorflow"
+    wraps = not current_backend().devices.fetches_its_batches
     try:
         with call.span("input"):  # The first one starts the loader.
             first = list(itertools.islice(steps, 1))
@@ -102,19 +105,23 @@ class CallStart:
     """Keras prepares its data before it makes the callback list. This notes when it begins to."""
 
     def __init__(self) -> None:
-        self._times: dict[int, float] = {}
-        self.patches = Patches()
-        self.patches.around(EpochIterator, "__init__", self._note)
-
-    def _note(self, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-        self._times[threading.get_ident()] = perf_counter()
-        original(*args, **kwargs)
+        self.times: dict[int, float] = {}
+        _call_starts.join(self)
 
     def take(self) -> float | None:
-        """Only once: the patch doesn't outlive the first call."""
-        self.patches.undo()
-        times, self._times = self._times, {}
+        """It answers only once, so that the patch doesn't outlive the first call."""
+        _call_starts.leave(self)
+        times, self.times = self.times, {}
         return times.get(threading.get_ident())
+
+
+def _note_start(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+    for start in _call_starts.users:
+        start.times[threading.get_ident()] = perf_counter()
+    original(*args, **kwargs)
+
+
+_call_starts = SharedPatches(lambda patches: patches.around(EpochIterator, "__init__", _note_start))
 
 
 def describe_loader(adapter: Any) -> dict[str, str]:

@@ -1,19 +1,21 @@
 """`KerasProfiler`, the callback."""
 
 import threading
-import weakref
 from typing import Any, Self
 
 import keras
 
-from kerasprof.backends.patches import Patches
+from kerasprof.backends import current_backend
+from kerasprof.backends.peaks import PeakMeter
 from kerasprof.config.schema import Config, load_config
 from kerasprof.config.windows import parse_window
+from kerasprof.engine.ports import Machine
+from kerasprof.engine.schedule import DEFAULT_STEPS, end_of
+from kerasprof.engine.session import Session
+from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.hooks.batches import CallStart
-from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback_list import callback_model, catch_next_list
-from kerasprof.hooks.engine import Engine
-from kerasprof.hooks.schedule import DEFAULT_STEPS, end_of
+from kerasprof.hooks.subject import KerasCall, WatchedModels
 from kerasprof.profile import Profile
 
 
@@ -33,25 +35,23 @@ class KerasProfiler(keras.callbacks.Callback):
 
     def __init__(self, config: Any = None, **options: Any) -> None:
         super().__init__()
-        self._engine: Engine | None = Engine(load_config(config, **options))
-        self._catching = Patches()
+        self._session: Session | None = _new_session(load_config(config, **options))
         self._handed = threading.local()
         self._call_start = CallStart()
-        weakref.finalize(self, self._call_start.patches.undo)
 
     @classmethod
     def from_config(cls, config: Any, **options: Any) -> Self:
         """For a Hydra app's `cfg.get("profiler")`. With `None`, the callback does nothing."""
         profiler = cls(config, **options)
         if config is None:
-            profiler._engine = None
+            profiler._session = None
             profiler._call_start.take()
         return profiler
 
     @property
     def profiles(self) -> list[Profile]:
-        """One for each finished window."""
-        return self._engine.reporter.profiles if self._engine else []
+        """One for each finished window. It waits for those that are still being read."""
+        return self._session.profiles() if self._session else []
 
     @property
     def profile(self) -> Profile | None:
@@ -64,7 +64,7 @@ class KerasProfiler(keras.callbacks.Callback):
         0 if no window is for that phase. `None` if one repeats without end, or is in an epoch
         and `steps_per_epoch` isn't given.
         """
-        windows = self._engine.config.windows if self._engine else ()
+        windows = self._session.config.windows if self._session else ()
         ends = [
             end_of(window, steps_per_epoch) for window in windows if window.phase in (None, phase)
         ]
@@ -76,49 +76,35 @@ class KerasProfiler(keras.callbacks.Callback):
         It only leaves a note, so any thread and any signal handler may call it.
         """
         size = len(parse_window({"steps": (1, steps)}, "trigger's ").numbers)
-        if self._engine is not None:
-            self._engine.triggers.append(size)
+        if self._session is not None:
+            self._session.triggers.append(size)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy, as KerasTuner makes for each trial, has the same config and starts afresh."""
-        return _with_config, (self._engine and self._engine.config,)
+        return _with_config, (self._session and self._session.config,)
 
     def set_model(self, model: Any) -> None:
         super().set_model(model)
-        if self._engine is not None and not self._engine.failed:
-            self._catching.undo()
-            self._catching = catch_next_list(self, self._begin)
-            self._undo_when_dropped()
+        if self._session is not None and not self._session.is_off:
+            catch_next_list(self)
 
-    def _undo_when_dropped(self) -> None:
-        if finalizer := getattr(self, "_finalizer", None):
-            finalizer.detach()
-        self._finalizer = weakref.finalize(self, self._catching.undo)
-
-    def _begin(self, phase: str) -> Call | None:
-        engine = self._engine
-        assert engine is not None
+    def _begin(self, phase: str) -> KerasCall | None:
+        """The call to follow, now that a list with this profiler in it begins."""
+        session = self._session
+        assert session is not None
         if hasattr(self._handed, "call"):
             return vars(self._handed).pop("call")
-        stale = engine.call
-        if (
-            stale
-            and stale.thread == threading.get_ident()
-            and stale.ends_with_its_list
-            and not stale.in_callbacks
-        ):
+        stale = session.call
+        is_ours = stale and stale.is_on_this_thread and stale.spec.ending is Ending.CALLBACKS
+        if stale and is_ours and not stale.in_callbacks:
             stale.end(failed=True)
-        call = engine.begin(
-            phase, [callback_model(self)], phase == "train", self._call_start.take()
-        )
-        if call:
-            call.ends_with_its_list = True
-        return call
+        spec, models = CallSpec(phase, Ending.CALLBACKS), WatchedModels([callback_model(self)])
+        return session.begin(spec, models, since=self._call_start.take())
 
     # Keras calls these once a step's results are on the host, on a pool's thread if it can.
 
     def _results_ready(self, batch: int, logs: Any = None) -> None:
-        if self._engine is not None and (call := self._engine.call) is not None:
+        if self._session is not None and (call := self._session.call) is not None:
             call.step_ready()
 
     on_train_batch_end = _results_ready
@@ -126,7 +112,13 @@ class KerasProfiler(keras.callbacks.Callback):
     on_predict_batch_end = _results_ready
 
 
+def _new_session(config: Config) -> Session:
+    backend = current_backend()
+    meter = PeakMeter(backend, config.peaks)
+    return Session(config, Machine(backend.new_tracer, backend.devices, meter.measure))
+
+
 def _with_config(config: Config | None) -> KerasProfiler:
     profiler = KerasProfiler()
-    profiler._engine = None if config is None else Engine(config)
+    profiler._session = None if config is None else _new_session(config)
     return profiler

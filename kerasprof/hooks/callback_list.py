@@ -7,6 +7,7 @@ that one list's methods are wrapped for the length of its call.
 
 import concurrent.futures
 import contextlib
+import functools
 import threading
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,9 +16,10 @@ from typing import Any
 
 import keras
 
-from kerasprof.backends.patches import Patches
+from kerasprof.backends.patches import Patches, SharedPatches
+from kerasprof.engine.spec import Ending
 from kerasprof.hooks import batches
-from kerasprof.hooks.call import Call
+from kerasprof.hooks.subject import KerasCall
 
 _PHASES = {"train": "train", "test": "evaluate", "predict": "predict"}
 _HOOKS = [
@@ -30,34 +32,31 @@ _HOOKS = [
     "on_epoch_end",
 ]
 
-Begin = Callable[[str], Call | None]
-"""Gives the call to follow, for a phase."""
+
+def _on_begin(kind: str, original: Callable[..., Any], callbacks: Any, logs: Any = None) -> Any:
+    members = [*map(_real, callbacks.callbacks)]
+    profiler = next((u for u in reversed(_catching.users) if any(u is m for m in members)), None)
+    if profiler is None:
+        return original(callbacks, logs)
+    stop_catching(profiler)
+    # The list may hold more profilers, and each follows the call by itself.
+    rest = functools.partial(_on_begin, kind, original)
+    call = profiler._begin(_PHASES[kind])
+    if call is None:
+        return rest(callbacks, logs)
+    return _Follower(call, callbacks, kind, callback_model(profiler)).begin(rest, callbacks, logs)
 
 
-def catch_next_list(callback: Any, begin: Begin) -> Patches:
-    """The patches last until the list begins, which Keras has it do right after it is made."""
-    patches = Patches()
-    reference = weakref.ref(callback)
-    begin_ref = weakref.WeakMethod(begin)
-
-    def catcher(kind: str) -> Callable[..., Any]:
-        def on_begin(original: Callable[..., Any], callbacks: Any, logs: Any = None) -> Any:
-            members = map(_real, callbacks.callbacks)
-            begin_call = begin_ref()
-            if begin_call is None or not any(member is reference() for member in members):
-                return original(callbacks, logs)
-            patches.undo()
-            call = begin_call(_PHASES[kind])
-            if call is None:
-                return original(callbacks, logs)
-            follower = _Follower(call, callbacks, kind, callback_model(reference()))
-            return follower.begin(original, callbacks, logs)
-
-        return on_begin
-
+def _catch_lists(patches: Patches) -> None:
     for kind in _PHASES:
-        patches.around(keras.callbacks.CallbackList, f"on_{kind}_begin", catcher(kind))
-    return patches
+        hook = functools.partial(_on_begin, kind)
+        patches.around(keras.callbacks.CallbackList, f"on_{kind}_begin", hook)
+
+
+_catching = SharedPatches(_catch_lists)
+catch_next_list = _catching.join
+"""Takes a profiler. The patch lasts until its list begins, which is right after that is made."""
+stop_catching = _catching.leave
 
 
 def callback_model(callback: Any) -> Any:
@@ -68,7 +67,7 @@ def callback_model(callback: Any) -> Any:
 class _TimedCallback:
     """Stands for a callback in the list, and tells the run's clock what each of its hooks took."""
 
-    def __init__(self, callback: Any, call: Call) -> None:
+    def __init__(self, callback: Any, call: KerasCall) -> None:
         self.timed_callback = callback
         self._call = call
 
@@ -104,7 +103,7 @@ def _is_used(callbacks: Any, hook: str) -> bool:
     )
 
 
-def _timed(callback: Any, hook: str, call: Call) -> Callable[..., Any]:
+def _timed(callback: Any, hook: str, call: KerasCall) -> Callable[..., Any]:
     add, thread, name = call.clock.add_callback, call.thread, type(_real(callback)).__name__
 
     def timed(*args: Any, **kwargs: Any) -> Any:
@@ -122,7 +121,7 @@ def _timed(callback: Any, hook: str, call: Call) -> Callable[..., Any]:
 class _Follower:
     """Turns one list's hooks into a call's steps. It holds the list weakly, to learn of its end."""
 
-    def __init__(self, call: Call, callbacks: Any, kind: str, model: Any) -> None:
+    def __init__(self, call: KerasCall, callbacks: Any, kind: str, model: Any) -> None:
         self._top = self._call = call
         self._kind = kind
         self._model = model
@@ -130,25 +129,24 @@ class _Follower:
         self._stride = int(getattr(model, "steps_per_execution", 1) or 1)
         params = getattr(callbacks, "params", None) or {}
         self._epochs: int | None = params.get("epochs")
-        self._lengths: dict[Call, int | None] = {call: params.get("steps")}
+        self._lengths: dict[KerasCall, int | None] = {call: params.get("steps")}
         self._planned = False
-        self._patches = Patches()
+        self._patches = call.subject.patches
 
     def begin(self, original: Callable[..., Any], callbacks: Any, logs: Any) -> None:
         call = self._top
-        call.on_end.append(self._patches.undo)
-        if call.ends_with_its_list:
+        if call.spec.ending is Ending.CALLBACKS:
             # Should an exception slip past every hook, the list's end is the call's.
             finalizer = weakref.finalize(callbacks, call.end, True)
             finalizer.atexit = False
-            call.on_end.append(finalizer.detach)
+            self._patches.on_undo(finalizer.detach)
         with self._ending_on_error():
             self._install(callbacks)
             call.watch()
-            batches.watch(self._patches, self._model, self._kind, call, lambda: self._call)
+            batches.watch(self._model, self._kind, call, lambda: self._call)
             if self._kind != "train":
                 call.plan(self._lengths[call], self._stride)
-            self._run_callbacks(original, callbacks, logs)
+            self._top.run_callbacks(original, callbacks, logs)
             if self._kind != "train" and not call.step_is_open:
                 self._open_step(0)
 
@@ -160,7 +158,7 @@ class _Follower:
             hooks |= {"on_test_begin": self._begin_validation, "on_test_end": self._end_validation}
         for each in ("train", "test") if kind == "train" else (kind,):
             if _is_used(callbacks, f"on_{each}_batch_begin"):
-                hooks[f"on_{each}_batch_begin"] = self._run_callbacks
+                hooks[f"on_{each}_batch_begin"] = self._top.run_callbacks
             hooks[f"on_{each}_batch_end"] = self._batch_ender(
                 getattr(callbacks, f"_async_{each}", False)
             )
@@ -203,17 +201,6 @@ class _Follower:
             self._top.end(failed=True)
             raise
 
-    def _run_callbacks(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
-        top = self._top
-        top.in_callbacks = True
-        try:
-            if top.engine.tracing.tracer is None:
-                return original(*args, **kwargs)
-            with top.span("callbacks"):
-                return original(*args, **kwargs)
-        finally:
-            top.in_callbacks = False
-
     def _wait_for_pool(self) -> None:
         if futures := getattr(self._list(), "_futures", ()):
             concurrent.futures.wait(futures)
@@ -236,7 +223,7 @@ class _Follower:
                 if call.pass_step(batches, ready=False):
                     return original(callbacks, batch, logs)
                 call.expect_ready()
-            self._run_callbacks(original, callbacks, batch, logs)
+            self._top.run_callbacks(original, callbacks, batch, logs)
             if on_a_pool or not call.pass_step(batches, ready=True):
                 call.close_step(not on_a_pool, self._wait_for_pool)
                 self._open_step(batch + 1)
@@ -252,8 +239,8 @@ class _Follower:
             self._planned = True
             epochs = range(epoch + 1, self._epochs + 1) if self._epochs else None
             call.plan(length * len(epochs) if length and epochs else None, self._stride, epochs)
-        self._run_callbacks(original, callbacks, epoch, logs)
-        call.begin_epoch(epoch + 1, length, self._stride)
+        self._top.run_callbacks(original, callbacks, epoch, logs)
+        call.begin_epoch(epoch + 1, length)
         self._open_step(0)
 
     def _end_epoch(
@@ -261,7 +248,7 @@ class _Follower:
     ) -> None:
         self._wait_for_pool()
         self._top.pause()
-        self._run_callbacks(original, callbacks, *args, **kwargs)
+        self._top.run_callbacks(original, callbacks, *args, **kwargs)
 
     def _begin_validation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         call = self._call = self._top.validation()
@@ -269,13 +256,13 @@ class _Follower:
         self._lengths = {self._top: self._lengths[self._top], call: length}
         call.plan(length, self._stride)
         if self._top.epoch:
-            call.begin_epoch(self._top.epoch, length, self._stride)
-        self._run_callbacks(original, *args, **kwargs)
+            call.begin_epoch(self._top.epoch, length)
+        self._top.run_callbacks(original, *args, **kwargs)
         self._open_step(0)
 
     def _end_validation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
         self._call.pause()
-        self._run_callbacks(original, *args, **kwargs)
+        self._top.run_callbacks(original, *args, **kwargs)
         if self._call is not self._top:
             self._call.end()
         self._call = self._top
@@ -283,6 +270,6 @@ class _Follower:
     def _end(self, original: Callable[..., Any], callbacks: Any, *args: Any, **kwargs: Any) -> None:
         self._wait_for_pool()
         self._top.pause()
-        self._run_callbacks(original, callbacks, *args, **kwargs)
-        if self._top.ends_with_its_list:
+        self._top.run_callbacks(original, callbacks, *args, **kwargs)
+        if self._top.spec.ending is Ending.CALLBACKS:
             self._top.end()

@@ -7,13 +7,14 @@ from typing import Any, Self, TypeVar
 
 import keras
 
+from kerasprof.backends import current_backend
 from kerasprof.backends.patches import Patches
 from kerasprof.clocks.run_clock import Compilation
+from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.errors import KerasProfError, warn
-from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback import KerasProfiler
-from kerasprof.hooks.engine import Phase
 from kerasprof.hooks.marking import marking
+from kerasprof.hooks.subject import KerasCall, WatchedModels
 from kerasprof.hooks.wrapper import ProfiledModel, run_with_callbacks
 from kerasprof.live_model.layer_registry import layer_with_number, number_of
 
@@ -41,19 +42,19 @@ def record(model: Any = None, config: Any = None, **options: Any) -> "Recorder":
 
 
 class Recorder(KerasProfiler):
-    """Steps come from `iterate`, from `step`, or else from the calls of the first model."""
+    """A `record` block. Steps come from `iterate`, `step`, or else the calls of the first model."""
 
     def __init__(self, models: list[Any], config: Any, **options: Any) -> None:
         super().__init__(config, **options)
         self.models = models
+        self._model: Any = None
         self._call_start.take()  # The block sees each call begin.
         self._adopts = not models
         self._patches: Patches | None = None
-        self._phases: dict[int, dict[str, Phase]] = {}
         self._reset()
 
     def _reset(self) -> None:
-        self._call: Call | None = None
+        self._call: KerasCall | None = None
         self._has_markers = False
         self._depth = 0
         self._epoch = 0
@@ -70,13 +71,12 @@ class Recorder(KerasProfiler):
             self._patches.around(keras.Model, name, functools.partial(self._keras_call, phase))
         marking.add(self)
         marking.put_on()  # They tell the block that a model was called.
-        assert self._engine is not None
         for model in self.models:
-            self._engine.backend.prepare(model, "custom")
+            current_backend().marks.prepare(model, "custom")
         return self
 
     def __exit__(self, kind: object, *error: object) -> None:
-        assert self._patches is not None and self._engine is not None
+        assert self._patches is not None and self._session is not None
         call, ran = self._call, self._ran_anything
         try:
             if call is not None:
@@ -84,10 +84,8 @@ class Recorder(KerasProfiler):
                 if kind is None and unmarked_last_step:
                     self._close_step(call)
                 call.end(failed=kind is not None)
-            elif kind is None and ran and not self._engine.failed:
-                self._engine.reporter.no_more_calls(
-                    [phase for phases in self._phases.values() for phase in phases.values()]
-                )
+            elif kind is None and ran:
+                self._session.no_more_calls()
         finally:
             marking.remove(self)
             self._patches.undo()
@@ -131,7 +129,7 @@ class Recorder(KerasProfiler):
                 self._close_step(call)
         except GeneratorExit:
             # A `break` or an exception; which one shows when the block ends or goes on.
-            self._held = self._worked or call.engine.backend.hides_compiled_calls
+            self._held = self._worked or current_backend().marks.hides_compiled_calls
             call.hold_step() if self._held else call.pause()
             raise
         finally:
@@ -164,12 +162,14 @@ class Recorder(KerasProfiler):
                 f"{method}() works inside `with kerasprof.record(model) as profiler:`."
             )
 
-    def _begin_loop(self, length: int | None) -> Call | None:
-        assert self._engine is not None
-        if self._call is None and (call := self._engine.begin("custom", self.models, new_run=True)):
-            self._call = call
-            call.watch()
-            call.plan(length, warn_if_short=False)
+    def _begin_loop(self, length: int | None) -> KerasCall | None:
+        assert self._session is not None
+        if self._call is None:
+            spec = CallSpec("custom", Ending.BLOCK)
+            if call := self._session.begin(spec, WatchedModels(self.models)):
+                self._call = call
+                call.watch()
+                call.plan(length)
         return self._call
 
     def _forget_guessed_steps(self) -> None:
@@ -179,47 +179,47 @@ class Recorder(KerasProfiler):
             call.forget()
             self._call = None
 
-    def _marked_call(self, length: int | None) -> Call | None:
+    def _marked_call(self, length: int | None) -> KerasCall | None:
         self._forget_guessed_steps()
         self._has_markers = True
         if self._held and self._call is not None:
             self._close_step(self._call)
         return self._begin_loop(length)
 
-    def _open_step(self, call: Call) -> None:
+    def _open_step(self, call: KerasCall) -> None:
         if call.step_is_open:
             call.pause()
         call.open_step()
 
-    def _close_step(self, call: Call) -> None:
+    def _close_step(self, call: KerasCall) -> None:
         self._held = False
-        call.close_step(ready=not call.engine.backend.asynchronous)
+        call.close_step(ready=not current_backend().devices.asynchronous)
 
     # For the marks.
 
     def compiled(self, compilation: Compilation) -> None:
         self._boundary_is_fresh = False
 
-    def model_called(self, layers: frozenset[int] | None) -> None:
-        engine, call = self._engine, self._call
-        assert engine is not None
-        if engine.call is not call or (call and not call.is_on_this_thread):
+    def model_called(self, layers: frozenset[int]) -> None:
+        backend, call = current_backend(), self._call
+        assert self._session is not None
+        if self._session.call is not call or (call and not call.is_on_this_thread):
             return
         self._worked = True
         if self._has_markers:
-            if self._adopts and layers and len(layers) == 1:
+            if self._adopts and call and len(layers) == 1:
                 layer = layer_with_number(*layers)
-                if isinstance(layer, keras.Model) and not any(layer is m for m in self.models):
-                    self.models.append(layer)
+                if isinstance(layer, keras.Model):
+                    call.subject.adopt(layer, is_traced=call.window is not None)
             return
-        if not self.models or (layers is not None and number_of(self.models[0]) not in layers):
+        if not self.models or number_of(self.models[0]) not in layers:
             return
-        compiling = engine.backend.is_compiling()
-        if compiling and (self._boundary_is_fresh or engine.backend.hides_compiled_calls):
+        compiling = backend.marks.is_compiling()
+        if compiling and (self._boundary_is_fresh or backend.marks.hides_compiled_calls):
             return
         # A function's first call is seen only when tracing it reaches the model, maybe many times.
-        self._boundary_is_fresh = compiling or layers is None or len(layers) > 1
-        with engine.backend.outside_compilation():
+        self._boundary_is_fresh = compiling or len(layers) > 1
+        with backend.devices.at_once():
             if call is not None:
                 self._close_step(call)
             if call := self._begin_loop(None):
@@ -233,8 +233,10 @@ class Recorder(KerasProfiler):
         if not self._adopts and not any(model is m for m in self.models):
             return method(*args, **kwargs)
         self._ran_anything = True
-        engine = self._engine
-        if engine is not None and engine.call is None:
+        is_outermost = self._session is not None and self._session.call is None
+        try:
             # Each model's steps count from 1.
-            engine.phases = self._phases.setdefault(number_of(model), {})
-        return run_with_callbacks(self, model, method, phase, args, kwargs)
+            return run_with_callbacks(self, model, method, phase, args, kwargs, number_of(model))
+        finally:
+            if is_outermost:
+                self._model = None  # A sweep's models are free to go.

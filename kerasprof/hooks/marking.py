@@ -18,7 +18,7 @@ import keras
 from keras.src.optimizers.base_optimizer import BaseOptimizer
 
 from kerasprof.backends import current_backend
-from kerasprof.backends.patches import Patches
+from kerasprof.backends.patches import Patches, note_missing
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import one_line
 from kerasprof.live_model.layer_registry import family, number_of, owner_of_weight
@@ -33,7 +33,7 @@ class Watcher(Protocol):
 
     def compiled(self, compilation: Compilation) -> None: ...
 
-    def model_called(self, layers: frozenset[int] | None) -> None:
+    def model_called(self, layers: frozenset[int]) -> None:
         """An outermost call of these layers is about to run, directly or in a compiled function."""
 
 
@@ -45,6 +45,8 @@ class _Open(threading.local):
 
 
 class Marking:
+    """Puts the marks on and takes them off, for all the profilers of a process."""
+
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._watchers: list[Watcher] = []
@@ -59,12 +61,12 @@ class Marking:
         with self._lock:
             self._watchers = [*self._watchers, watcher]
             if len(self._watchers) == 1:
-                self._backend = current_backend()
+                self._backend = current_backend().marks
                 self._watches = Patches()
                 # An optimizer that rests during the window holds memory all the same.
                 self._watches.around(BaseOptimizer, "apply", self._note_optimizer)
                 self._backend.watch(self._watches, self)
-                if self._watches.missing:
+                if not self._watches.is_complete:
                     self.put_on()
 
     def remove(self, watcher: Watcher) -> None:
@@ -96,17 +98,14 @@ class Marking:
         finally:
             self.remove(watcher)
 
-    @property
-    def missing(self) -> list[str]:
-        return [*self._watches.missing, *self._marks.missing]
-
     # What a backend may ask and tell.
 
     def _models(self) -> list[Any]:
         return [model for watcher in self._watchers for model in watcher.models]
 
-    def layer_names(self) -> set[str]:
-        return {layer.name for model in self._models() for layer in family(model)}
+    def layer_numbers(self) -> dict[str, int]:
+        layers = [layer for model in self._models() for layer in family(model)]
+        return {layer.name: number_of(layer) for layer in reversed(layers)}
 
     def owner_number(self, weight: Any) -> int:
         layer = owner_of_weight(weight, self._models())
@@ -116,13 +115,13 @@ class Marking:
         try:
             self.put_on()
         except Exception as error:  # It would end the user's call.
-            self._marks.missing.append(f"what marks need ({one_line(error)})")
+            note_missing(f"what marks need ({one_line(error)})")
 
     def compiled(self, compilation: Compilation) -> None:
         for watcher in self._watchers:
             watcher.compiled(compilation)
 
-    def compiled_call(self, layers: frozenset[int] | None) -> None:
+    def compiled_call(self, layers: frozenset[int]) -> None:
         if self._open.layer is None:
             for watcher in self._watchers:
                 watcher.model_called(layers)
@@ -130,7 +129,7 @@ class Marking:
     # The patches.
 
     def _install(self) -> None:
-        patches = self._marks = Patches()
+        patches = self._marks
         patches.around(keras.Layer, "__call__", self._call_layer)
         patches.around(keras.Layer, "stateless_call", self._call_stateless)
         patches.around(keras.Layer, "_open_name_scope", self._name_scope)
@@ -149,7 +148,7 @@ class Marking:
         patches.around_all(BaseOptimizer, "stateless_apply", self._apply)
         patches.around_all(BaseOptimizer, "update_step", self._update)
         patches.around_all(BaseOptimizer, "_apply_weight_decay", self._decay)
-        if self._backend.name in ("tensorflow", "torch"):
+        if self._backend.loops_in_python:
             loops = keras.src.backend
             patches.around(loops.rnn if inspect.ismodule(loops.rnn) else loops, "rnn", self._recur)
         self._backend.install(patches, self)
@@ -178,7 +177,7 @@ class Marking:
         elif state.layer is None:
             for watcher in self._watchers:
                 watcher.model_called(frozenset([number_of(layer)]))
-        state.layer, state.marked = layer, backend.wants_marks()
+        state.layer, state.marked = layer, backend.are_recorded()
         try:
             if not state.marked:
                 return original(layer, *args, **kwargs)
@@ -203,7 +202,7 @@ class Marking:
                 return bound(*inputs, **options)
             return self._in_layer(lambda _, *a, **k: bound(*a, **k), layer, inputs, options, 0)
 
-        if self._backend.bypasses_hooks() or not self._backend.wants_marks():
+        if self._backend.bypasses_hooks() or not self._backend.are_recorded():
             return original(wrapper, *args, **kwargs)
         patches = Patches()
         patches.around(layer, "call", call)
@@ -224,7 +223,7 @@ class Marking:
     def _part(self, part: str) -> Callable[..., Any]:
         def in_part(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             state = self._open
-            if state.part == part or not self._backend.wants_marks():
+            if state.part == part or not self._backend.are_recorded():
                 return original(*args, **kwargs)
             outer, state.part = state.part, part
             try:
@@ -262,14 +261,14 @@ class Marking:
     def _update(
         self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
-        if not self._backend.wants_marks():
+        if not self._backend.are_recorded():
             return original(optimizer, *args, **kwargs)
         with self._weight_scope(optimizer, args[1] if len(args) > 1 else kwargs.get("variable")):
             return original(optimizer, *args, **kwargs)
 
     def _decay(self, original: Callable[..., Any], optimizer: Any, variables: Any) -> None:
         builtin = original.__module__.startswith("keras.")
-        if optimizer.weight_decay is None or not builtin or not self._backend.wants_marks():
+        if optimizer.weight_decay is None or not builtin or not self._backend.are_recorded():
             return original(optimizer, variables)
         for variable in variables:
             with self._weight_scope(optimizer, variable):
@@ -280,7 +279,7 @@ class Marking:
         self, original: Callable[..., Any], step: Callable[..., Any], *args: Any, **kwargs: Any
     ) -> Any:
         """Keras's loop first calls the cell once just to learn its shapes."""
-        if kwargs.get("unroll") or not self._backend.wants_marks():
+        if kwargs.get("unroll") or not self._backend.are_recorded():
             return original(step, *args, **kwargs)
         trial = [self._backend.scope("trial", "extra")]
 

@@ -8,11 +8,16 @@ from typing import Any
 
 import keras
 
+from kerasprof.backends import current_backend
+from kerasprof.config.windows import PHASES
+from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.errors import KerasProfError
-from kerasprof.hooks.call import Call
 from kerasprof.hooks.callback import KerasProfiler
+from kerasprof.hooks.callback_list import stop_catching
+from kerasprof.hooks.subject import WatchedModels
 
 _MOST_SHAPES_KEPT = 1000
+_ONE_STEP = {phase: CallSpec(phase, Ending.ONE_STEP) for phase in PHASES}
 
 
 def wrap(model: Any, config: Any = None, **options: Any) -> "ProfiledModel":
@@ -28,7 +33,7 @@ def wrap(model: Any, config: Any = None, **options: Any) -> "ProfiledModel":
 
 
 class ProfiledModel:
-    """Everything that it doesn't profile is the model's own."""
+    """Stands for a model and profiles its calls. Every other attribute is the model's own."""
 
     __wrapped__: Any
     profiler: KerasProfiler
@@ -79,21 +84,19 @@ class ProfiledModel:
         return self._one_step("generate", "predict", args, kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        engine = self.profiler._engine
         symbolic = isinstance(args[0] if args else None, keras.KerasTensor)
-        if engine is None or symbolic or engine.backend.is_compiling():
+        if symbolic or current_backend().marks.is_compiling():
             return self.__wrapped__(*args, **kwargs)
         return self._one_step("__call__", "predict", args, kwargs)
 
     def _one_step(self, name: str, phase: str, args: Any, kwargs: Any) -> Any:
-        model, engine = self.__wrapped__, self.profiler._engine
+        model, session = self.__wrapped__, self.profiler._session
         method = getattr(model, name)
-        call = engine.begin(phase, [model]) if engine else None
+        call = session.begin(_ONE_STEP[phase], WatchedModels([model])) if session else None
         if call is None:
             return method(*args, **kwargs)
-        call.more_calls_expected = True
         # A direct call hands back what the device is still working on; the others wait for it.
-        ready = name != "__call__" or not call.engine.backend.asynchronous
+        ready = name != "__call__" or not current_backend().devices.asynchronous
         try:
             call.plan(1)
             schedule = call.phase.schedule
@@ -104,19 +107,18 @@ class ProfiledModel:
             ):
                 call.watch(may_compile=True)
                 if not shapes and not name.endswith("_on_batch"):
-                    call.engine.backend.prepare(model, "custom")
+                    call.subject.prepare("custom")
                 if len(shapes) >= _MOST_SHAPES_KEPT:
                     shapes.clear()
                 shapes.add(shape)
             call.open_step()
-            if call.engine.tracing.tracer is not None and not call.has_marks and args:
-                call.note_batches([args[:1]])
+            if not call.subject.has_marks and call.window and args:
+                call.subject.note_batches(schedule.count + 1, [args[:1]])
             start = perf_counter()
             result = method(*args, **kwargs)
-            seconds = perf_counter() - start
-            call.close_step(ready)
             if ready:
-                _time_call(call, seconds, shape)
+                call.add_latency(perf_counter() - start, None, _samples(shape))
+            call.close_step(ready)
         except BaseException:
             call.end(failed=True)
             raise
@@ -131,13 +133,13 @@ def run_with_callbacks(
     phase: str,
     args: Any,
     kwargs: Any,
+    group: int | None = None,
 ) -> Any:
     """Run `fit`, `evaluate` or `predict` with the profiler among its callbacks."""
-    engine = profiler._engine
-    call = engine.begin(phase, [model], new_run=phase == "train") if engine else None
+    session, models = profiler._session, WatchedModels([model])
+    call = session.begin(CallSpec(phase, Ending.RETURN), models, group) if session else None
     if call is None:
         return method(*args, **kwargs)
-    call.is_wrapped = True
     profiler._handed.call = call
     try:
         args, kwargs = _with_profiler(profiler, model, phase, args, kwargs)
@@ -145,18 +147,23 @@ def run_with_callbacks(
             # The first step starts with the call, and so includes Keras's setting up.
             call.watch()
             call.open_step(int(getattr(model, "steps_per_execution", 1) or 1))
-        start = perf_counter()
+        start, own = perf_counter(), call.clock.own_seconds
         result = method(*args, **kwargs)
-        if phase == "predict":
-            _time_call(call, perf_counter() - start - call.own_seconds, _shapes_of(args, kwargs))
+        seconds = perf_counter() - start - (call.clock.own_seconds - own)
+        samples = _samples(_shapes_of(args, kwargs))
+        call.add_latency(seconds, models.step_function_seconds or None, samples)
     except BaseException:
         call.end(failed=True)
         raise
     finally:
         vars(profiler._handed).pop("call", None)
-        profiler._catching.undo()
+        stop_catching(profiler)
     call.end()
     return result
+
+
+def _samples(shapes: tuple[tuple[Any, ...], ...]) -> int | None:
+    return shapes[0][0] if shapes and shapes[0] else None
 
 
 def _shapes_of(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], ...]:
@@ -168,12 +175,6 @@ def _shapes_of(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], ...]:
         return tuple(tuple(getattr(leaf, "shape", ())) for leaf in keras.tree.flatten(inputs))
     except (TypeError, ValueError):
         return ()
-
-
-def _time_call(call: Call, seconds: float, shapes: tuple[tuple[Any, ...], ...]) -> None:
-    if call.phase.name == "predict" and not (call.was_traced and call.clock.has_first_call):
-        samples = shapes[0][0] if shapes and shapes[0] else None
-        call.clock.add_call(seconds, call.model_seconds or None, samples)
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from typing import Any
 
 import keras
 
-from kerasprof.analysis.model_tree import LayerInfo, ModelTree
 from kerasprof.backends import current_backend
+from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.live_model.layer_registry import children, holders, number_of, own_weights
 from kerasprof.live_model.source_lines import wired_at
 from kerasprof.records.profile import Weight
@@ -18,8 +18,9 @@ from kerasprof.traces.program import dtype_bytes
 def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> ModelTree:
     """One model has no row of its own. Several have one each, and so has a lone layer."""
     owners = holders(list(models))
+    optimizers = [*optimizers, *filter(None, (getattr(m, "optimizer", None) for m in models))]
     state, unshared_state = _optimizer_state(models, optimizers, owners)
-    other_state = current_backend().optimizer_state(models)
+    other_state = current_backend().devices.optimizer_state(models)
     state.update(other_state)
 
     def weight(variable: Any) -> Weight:
@@ -55,6 +56,7 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
         tree, top = ModelTree(_with_totals(root, models, state)), list(models)
     tree.root.optimizer_bytes = (tree.root.optimizer_bytes or 0) + unshared_state
     tree.knows_optimizer = bool(other_state)
+    tree.optimizer_names = tuple(sorted({str(getattr(o, "name", "")) for o in optimizers}))
     seen = {tree.root.number}
 
     def add(layers: list[Any], prefix: str, parent: int | None) -> None:

@@ -1,7 +1,6 @@
 """TensorBoard's event files, written without TensorFlow."""
 
 import io
-import socket
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from kerasprof.files import new_folder, write_new, write_whole
+from kerasprof.files import write_new
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.outputs.markdown import report_markdown
 from kerasprof.profile import Profile
@@ -32,12 +31,6 @@ def write_events(
     # TensorBoard reads a folder's files in the order of their names.
     name = f"events.out.tfevents.{int(now)}.{time.time_ns() % 10**9:09}.kerasprof"
     return write_new(logdir / name, buffer.getvalue())
-
-
-def write_raw_trace(data: bytes, suffix: str, name: str, logdir: Path) -> Path:
-    """Where TensorBoard's own Profile tab looks for it."""
-    folder = new_folder(logdir / "plugins" / "profile" / name)
-    return write_whole(folder / f"{socket.gethostname()}{suffix}", data)
 
 
 def _summaries(

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 HOST = "CPU:0"
+ANY_DTYPE = "*"
+"""Stands for every dtype, where a config gives one peak FLOP/s for all."""
 
 
 @dataclass(slots=True)

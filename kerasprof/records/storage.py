@@ -29,6 +29,12 @@ class _Header:
     format_version: int
 
 
+def file_stem(profile: ProfileRecord) -> str:
+    numbers = [step.number for step in profile.steps] or [0]
+    steps = f"step_{numbers[0]}" if len(numbers) == 1 else f"steps_{numbers[0]}-{numbers[-1]}"
+    return f"{profile.phase}_{steps}" + (f"_worker_{profile.worker}" if profile.workers > 1 else "")
+
+
 def to_dict(profile: ProfileRecord) -> dict[str, Any]:
     return msgspec.json.decode(to_json(profile))
 

@@ -14,10 +14,13 @@ from typing import NamedTuple
 # Annotations that the hooks open around what isn't an op: `kerasprof:input`, `kerasprof:callbacks`.
 SPAN_PREFIX = "kerasprof:"
 
+SERIAL = re.compile(r"\.kp\d+c(\d+)")
+
 _TAG = re.compile(r"\.kp(\d{1,9}|backward|optimizer|loss|metrics|communication|extra)")
 _LAYER_MARK = re.compile(r"(?<![^/()])([^/()]*)\.kp(\d{1,9})(?:c\d+)?")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
 _TELLING = re.compile(r"\.kp|\(|rematted")
+_WRAPPERS = re.compile(r"\b(?:transpose|jvp|vmap)\(|\)")
 _NOT_IN_A_GRAPH = re.compile(r"[^A-Za-z0-9_-]+")
 
 
@@ -53,6 +56,11 @@ def mark(name: str, tag: int | str, *, in_graph: bool) -> str:
 
 def is_gradient(scope: str) -> bool:
     return _GRADIENT.search(scope) is not None
+
+
+def scope_names(scope: str) -> list[str]:
+    """The scopes around an op, without the op's own name."""
+    return _WRAPPERS.sub("", scope).split("/")[:-1]
 
 
 def owner_of(scope: str) -> Owner | None:

@@ -20,6 +20,8 @@ def dtype_bytes(dtype: str) -> float:
 
 
 class Tensor(NamedTuple):
+    """An input or output of an op. `None` stands for a shape or a size that isn't known."""
+
     shape: Shape | None
     dtype: str
     id: int = 0
@@ -49,34 +51,41 @@ def _bytes(shape: Shape | None, dtype: str) -> int | None:
 
 @dataclass(slots=True, eq=False)
 class Node:
+    """One op of a program, as the framework defines it."""
+
     name: str
     type: str
     owner: Owner | None
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     attrs: Mapping[Any, Any] = field(default_factory=dict)
-    runs: float | None = 1
+    runs: int | float | None = 1
     """How often it ran in the step; `None` in a loop or a branch that could not be followed."""
     effect: bool = False
     """Whether it matters even if nothing reads its outputs, as an assignment does."""
     prunable: bool = True
     """Whether the framework skips it when nothing needs it. Eager ops always run."""
-    twin: "Node | None" = None
-    """For a loop's last trip: the same op in the earlier trips, which is pruned with it or not."""
+    twin: int = 0
+    """In a loop's last trip: how many nodes back the earlier trips have this op, which is pruned
+    together with it."""
+    is_inferred: bool = False
+    """Whether its owner comes from dataflow and not from its name."""
 
 
 class LayerCall(NamedTuple):
+    """One call of a layer, which is the last of `owner.layers`."""
+
     owner: Owner
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
-    runs: float | None = 1
+    runs: int | float | None = 1
     source: str | None = None
     """The user's `file:line` that made the call."""
 
 
 @dataclass(eq=False)
 class Program:
-    """Nodes come in an order in which they can run."""
+    """The ops and the layers' calls of one step. Nodes come in an order in which they can run."""
 
     nodes: list[Node] = field(default_factory=list)
     calls: list[LayerCall] = field(default_factory=list)

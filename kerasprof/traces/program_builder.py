@@ -82,8 +82,8 @@ class ProgramBuilder:
             )
             for n in last
         ]
-        for node, twin in zip(last, twins, strict=True):
-            node.twin = twin
+        for node in last:
+            node.twin = len(last)
         program.nodes[since.nodes :] = twins + last
         self.scale(since._replace(nodes=len(program.nodes)), trips)
         program.links += [(earlier(a), earlier(b)) for a, b in program.links[since.links :]]

@@ -1,6 +1,7 @@
 """Read an XSpace, the trace that TensorFlow and JAX write, into a `Trace`."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -19,14 +20,33 @@ def is_xspace(data: bytes) -> bool:
     return re.match(rb"(?s)\n.{1,17}\x12.(/host:|/device:|Task Env|Host )", data) is not None
 
 
-def read_xspace(data: bytes, resolve: Resolver = owner_of) -> Trace:
+def program_finder(data: bytes) -> Callable[[int], bool]:
+    """Tells, without reading the events, whether an XLA program may have run in this trace."""
+    stat = message_class("XStat")
+    keys = {
+        entry.key
+        for plane in message_class("XSpaceNames").FromString(data).planes
+        for entry in plane.stat_metadata
+        if entry.value.name == b"program_id"
+    }
+
+    def may_have_run(program: int) -> bool:
+        values = {"uint64_value": program % 2**64}, {"int64_value": program}
+        stats = (stat(metadata_id=key, **value) for key in keys for value in values)
+        return any(encoded.SerializeToString() in data for encoded in stats)
+
+    return may_have_run
+
+
+def read_xspace(data: bytes, resolve: Resolver = owner_of, with_ops: bool = True) -> Trace:
+    """Without the ops, it has the steps and the input pipeline, and is read far sooner."""
     try:
-        return _read(message_class("XSpace").FromString(data), resolve)
+        return _read(message_class("XSpace").FromString(data), resolve, with_ops)
     except DecodeError:
         raise KerasProfError("The trace is cut short or damaged. Record it again.") from None
 
 
-def _read(space: Any, resolve: Resolver) -> Trace:
+def _read(space: Any, resolve: Resolver, with_ops: bool) -> Trace:
     trace = Trace(notes=[f"The tracer said: {text(m)}" for m in (*space.errors, *space.warnings)])
     planes = [Plane(proto) for proto in space.planes]
     devices = [plane for plane in planes if plane.name.startswith("/device:")]
@@ -34,9 +54,11 @@ def _read(space: Any, resolve: Resolver) -> Trace:
     host = HostReader(trace, table, find_launches=bool(devices))
     for plane in planes:
         if plane.name.startswith("/host:CPU"):
-            host.read(plane)
+            host.read(plane, with_ops)
         if any(value for key, value in plane.stats(plane.proto).items() if "dropped" in key):
             trace.notes.append(f"The tracer dropped events on {plane.name}: op times are too low.")
+    if not with_ops:
+        return trace
     host.finish()
     for plane in devices:
         read_device(plane, trace, table, host)

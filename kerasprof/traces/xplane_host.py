@@ -44,7 +44,7 @@ class HostReader:
         self._pipeline_runs: set[Any] = set()
         self._launches: dict[Any, tuple[float, Thread]] = {}
 
-    def read(self, plane: Plane) -> None:
+    def read(self, plane: Plane, with_ops: bool) -> None:
         # Graph ops are most of a trace's events and most of its names, so they take a short way.
         graph_ops = {
             kind: op for kind, metadata in plane.metadata.items() if (op := _graph_op(metadata))
@@ -57,6 +57,8 @@ class HostReader:
             for event in line.events:
                 kind = event.metadata_id
                 if op := graph_ops.get(kind):
+                    if not with_ops:
+                        continue
                     start = origin + event.offset_ps / 1000
                     thread.graph_ops.append((start, start + event.duration_ps / 1000, *op))
                     continue

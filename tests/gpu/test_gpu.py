@@ -70,7 +70,7 @@ def test_the_wait_covers_a_gpu_that_is_not_the_current_one():
     x = torch.ones((8192, 8192), device="cuda:1")
     for _ in range(20):
         x @ x
-    backend().wait()
+    backend().devices.wait()
     assert torch.cuda.current_stream(1).query()
 
 

@@ -13,7 +13,8 @@ import pytest
 from helpers import QUIET, numbers
 
 import kerasprof
-from kerasprof.backends.jax import fence, tracer
+from kerasprof.analysis.segments import jax as reader
+from kerasprof.backends.jax import fence
 
 SIZE = 640  # A product takes many times as long as its dispatch.
 FLOPS = 2 * SIZE**3
@@ -192,8 +193,8 @@ def test_a_step_whose_ops_the_trace_lacks_has_unknown_flops(model, monkeypatch):
         trace.program_runs = [run for run in trace.program_runs if run.launch < last]
         return trace
 
-    read = tracer.read_xspace
-    monkeypatch.setattr(tracer, "read_xspace", without_the_last_step)
+    read = reader.read_xspace
+    monkeypatch.setattr(reader, "read_xspace", without_the_last_step)
     with kerasprof.record(model, steps=(2, 3), **QUIET) as profiler:
         for _ in range(3):
             model(np.ones((1, SIZE), "f"))

@@ -125,9 +125,11 @@ while True:
 def test_runs_that_share_a_folder_keep_their_own_files():
     script = f"""
 import sys
+from pathlib import Path
 import kerasprof
+from kerasprof.capture.raw_traces import RawTrace
 from kerasprof.config.schema import load_config
-from kerasprof.outputs.publisher import Publisher
+from kerasprof.reporting.publisher import Publisher
 
 profile = kerasprof.load({str(SAVED / "train.kprof")!r})
 config = load_config(logdir="logs", outputs={{"console": False}})
@@ -135,7 +137,7 @@ print(flush=True)
 input()
 for run in range(10):
     publisher, profile.model = Publisher(config), "early"
-    publisher.publish(profile, [((b"trace", ".xplane.pb"), 1)])
+    publisher.publish(profile, [RawTrace(Path({str(SAVED / "train.kprof")!r}), ".xplane.pb", 1)])
     profile.model = f"{{sys.argv[1]}}{{run}}"
     publisher.update(profile)
 """

@@ -1,14 +1,14 @@
 import pytest
 
 from kerasprof.config.windows import Window
-from kerasprof.hooks.schedule import Schedule, end_of
+from kerasprof.engine.schedule import Schedule, end_of
 
 
 def traced(schedule, steps, stride=1):
     """The steps of each window that finishes."""
     taken, finished = {}, []
     for first in range(schedule.count + 1, schedule.count + steps + 1, stride):
-        if target := schedule.target_of(first, first + stride - 1):
+        if target := schedule.window_of(first, first + stride - 1):
             taken.setdefault(target, []).extend(range(first, first + stride))
         finished += [taken[t] for t in schedule.advance(stride) if not t.only_if_alone]
     return finished

@@ -21,7 +21,7 @@ from keras import layers, ops
 import kerasprof
 from kerasprof import KerasProfError
 from kerasprof.analysis.flops import registry
-from kerasprof.hooks import peaks
+from kerasprof.backends import peaks
 
 
 def analyze(*args, **options):

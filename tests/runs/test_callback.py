@@ -22,8 +22,8 @@ from keras import layers
 
 import kerasprof
 from kerasprof import KerasProfiler, KerasProfWarning
-from kerasprof.hooks import reporter
-from kerasprof.hooks.marking import marking
+from kerasprof.backends import patches
+from kerasprof.reporting import reporter
 
 
 def test_a_window_of_a_fit(mode):
@@ -41,7 +41,7 @@ def test_a_window_of_a_fit(mode):
     assert all(row.forward_ms and row.backward_ms for row in profile.layers)
     assert profile.breakdown["optimizer"] and profile.breakdown["loss"]
     assert_adds_up(profile)
-    assert marking.missing == []
+    assert patches.missing() == []
 
 
 def test_windows_cross_epochs_and_leave_validation_out():
@@ -192,7 +192,7 @@ def test_a_fault_of_ours_is_one_warning_and_training_goes_on(monkeypatch):
     model = mlp()
     with monkeypatch.context() as patch, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        patch.setattr(reporter, "make_profile", lambda *args: 1 / 0)
+        patch.setattr(reporter, "profile_of", lambda *args: 1 / 0)
         profiler = quiet_profiler(windows=[{"steps": 2}, {"steps": 4}])
         model.fit(Batches(6), callbacks=[profiler], verbose=0)
     assert [

@@ -19,8 +19,8 @@ import kerasprof
 from kerasprof import KerasProfError
 from kerasprof.config.schema import load_config
 from kerasprof.outputs.formats import FORMATS, render
-from kerasprof.outputs.publisher import Publisher
 from kerasprof.records.profile import Slice
+from kerasprof.reporting.publisher import Publisher
 from kerasprof.views import parse_query
 from kerasprof.views.catalog import VIEWS
 

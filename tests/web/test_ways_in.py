@@ -13,7 +13,7 @@ from records import made_profile
 
 from kerasprof.cli import main
 from kerasprof.config.schema import load_config
-from kerasprof.outputs.publisher import Publisher
+from kerasprof.reporting.publisher import Publisher
 
 
 def data(path, name):

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+from kerasprof.analysis.flops.attributes import original_of, plain, with_original
 from kerasprof.errors import KerasProfError, one_line, warn
 from kerasprof.traces.program import Node, Tensor
 
@@ -70,7 +72,14 @@ COPIES: set[str] = set()
 VIEWS: set[str] = set()
 """Ops that neither compute nor move anything."""
 FREE_PREFIXES: list[str] = []
-_USERS: dict[str, tuple[Formula, bool]] = {}
+
+
+class _UsersFormula(NamedTuple):
+    cost: Callable[[Node], Cost]
+    is_elementwise: bool
+
+
+_USERS: dict[str, _UsersFormula] = {}
 
 
 def register_flops(op_type: str, *, elementwise: bool = False) -> Callable[[_F], _F]:
@@ -84,10 +93,25 @@ def register_flops(op_type: str, *, elementwise: bool = False) -> Callable[[_F],
         raise KerasProfError('register_flops takes an op type: @register_flops("MyOp").')
 
     def register(formula: _F) -> _F:
-        _USERS[op_type] = formula, elementwise
+        _USERS[op_type] = _UsersFormula(partial(_users_cost, formula, elementwise), elementwise)
         return formula
 
     return register
+
+
+def users_formulas() -> dict[str, bool]:
+    """The op types that the user has given a formula, and whether each counts elementwise work."""
+    return {op_type: formula.is_elementwise for op_type, formula in _USERS.items()}
+
+
+def delegate_formulas(formulas: Mapping[str, bool], ask: Callable[[Node], Cost]) -> None:
+    """Have `ask` stand for the formulas that `users_formulas` named in another process."""
+    _USERS.update({op_type: _UsersFormula(ask, is_so) for op_type, is_so in formulas.items()})
+
+
+def captured_attrs(op_type: str, attrs: Mapping[Any, Any]) -> dict[Any, Any]:
+    """What a capture keeps of an op's attributes."""
+    return with_original(attrs) if op_type in _USERS else plain(attrs)
 
 
 def formula(table: dict[str, Formula], types: str) -> Callable[[_F], _F]:
@@ -104,12 +128,14 @@ def canonical(op_type: str) -> str:
 
 
 def is_product(op_type: str) -> bool:
-    return not _USERS[op_type][1] if op_type in _USERS else canonical(op_type) in PRODUCTS
+    return (
+        not _USERS[op_type].is_elementwise if op_type in _USERS else canonical(op_type) in PRODUCTS
+    )
 
 
 def reads_attrs(op_type: str) -> bool:
     """Reading an op's attributes is slow, and most formulas have no use for them."""
-    return op_type in _USERS or op_type in PRODUCTS or "Pool" in op_type
+    return op_type in _USERS or op_type in PRODUCTS or "Pool" in op_type or "window" in op_type
 
 
 def is_view(op_type: str) -> bool:
@@ -122,35 +148,43 @@ def has_formula(op_type: str) -> bool:
 
 
 def cost_of(node: Node) -> Cost:
-    kind = canonical(node.type)
-    if node.type not in _USERS and is_view(node.type):
-        return Cost()
-    moved = _moved_bytes(node)
     if node.type in _USERS:
-        function, elementwise = _USERS[node.type]
-    elif kind in PRODUCTS or kind in ELEMENTWISE:
-        elementwise = kind not in PRODUCTS
-        function = ELEMENTWISE[kind] if elementwise else PRODUCTS[kind]
-    elif kind in COPIES:
-        return Cost(moved_bytes=moved)
-    else:
-        return Cost(None, 0, moved, "no formula")
+        return _USERS[node.type].cost(node)
+    if is_view(node.type):
+        return Cost()
+    kind = canonical(node.type)
+    if kind not in PRODUCTS and kind not in ELEMENTWISE:
+        moved = _moved_bytes(node)
+        return Cost(moved_bytes=moved) if kind in COPIES else Cost(None, 0, moved, "no formula")
+    elementwise = kind not in PRODUCTS
     try:
-        flops = function(OpShapes(node.type, Shapes(node.inputs), Shapes(node.outputs), node.attrs))
-        if not 0 <= flops < math.inf:
-            raise ValueError(f"it returned {flops!r}")
+        function = ELEMENTWISE[kind] if elementwise else PRODUCTS[kind]
+        return _cost_by(function, elementwise, node, node.attrs)
+    except Exception:
+        return Cost(0 if elementwise else None, 0, _moved_bytes(node), "formula failed")
+
+
+def _users_cost(function: Formula, elementwise: bool, node: Node) -> Cost:
+    try:
+        return _cost_by(function, elementwise, node, original_of(node.attrs))
+    except Exception as error:
+        warn(f"the formula registered for {node.type} failed. {one_line(error)}")
+        return Cost(None, 0, _moved_bytes(node), "formula failed")
+
+
+def _cost_by(function: Formula, elementwise: bool, node: Node, attrs: Mapping[Any, Any]) -> Cost:
+    moved = _moved_bytes(node)
+    try:
+        flops = function(OpShapes(node.type, Shapes(node.inputs), Shapes(node.outputs), attrs))
     except UnknownShape:
         # Elementwise work is an estimate anyway, and never part of an exact total.
         return Cost(0 if elementwise else None, 0, moved, "its shape depends on the data")
-    except Exception as error:
-        if node.type in _USERS:
-            warn(f"the formula registered for {node.type} failed. {one_line(error)}")
-        return Cost(
-            0 if elementwise and node.type not in _USERS else None, 0, moved, "formula failed"
-        )
+    if not 0 <= flops < math.inf:
+        raise ValueError(f"it returned {flops!r}")
     if elementwise or isinstance(flops, Elementwise):
         return Cost(0, float(flops), moved)
-    return Cost(flops, 0, moved)
+    # A NumPy or JAX number could be neither saved nor sent to another process.
+    return Cost(flops if type(flops) is int else float(flops), 0, moved)
 
 
 # These read only the part of their first input that they return.

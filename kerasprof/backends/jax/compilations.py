@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 import jax
+from jax._src import pjit
 from jax._src.interpreters import pxla
 
 from kerasprof.backends.jax.scopes import tensor_of
@@ -23,6 +24,7 @@ jaxprs: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 """By the program's id in a trace. JAX's own caches keep each alive while its program can run."""
 _held: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 """The jaxprs of programs that the user compiled ahead of time, which outlive those caches."""
+_listed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _Last(threading.local):
@@ -31,7 +33,9 @@ class _Last(threading.local):
 
 def watch(patches: Patches, observer: Observer) -> None:
     last = _Last()
-    lowered: weakref.WeakKeyDictionary[Any, tuple[Any, str, float]] = weakref.WeakKeyDictionary()
+    lowered: weakref.WeakKeyDictionary[Any, tuple[Any, str, float | None]] = (
+        weakref.WeakKeyDictionary()
+    )
 
     def on_start(event: str, *_: Any, **__: Any) -> None:
         if event == _TRACED:
@@ -48,6 +52,14 @@ def watch(patches: Patches, observer: Observer) -> None:
             lowered[computation] = args[0], str(args[2]), traced + perf_counter() - start
         return computation
 
+    def look_up(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """A program that was compiled before the watch isn't lowered again, but still passes here."""
+        computation = original(*args, **kwargs)
+        with contextlib.suppress(TypeError, KeyError):
+            if computation not in _listed:
+                lowered.setdefault(computation, (kwargs["jaxpr"], "", None))
+        return computation
+
     def compile_(
         original: Callable[..., Any], computation: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
@@ -56,8 +68,11 @@ def watch(patches: Patches, observer: Observer) -> None:
         if computation in lowered:
             jaxpr, name, seconds = lowered.pop(computation)
             with contextlib.suppress(Exception):  # Its FLOPs stay unknown.
+                _listed.add(computation)
                 jaxprs[_program_id(executable)] = jaxpr
-                if any(".kp" in str(eqn.source_info.name_stack) for eqn in jaxpr.eqns):
+                if seconds is not None and any(
+                    ".kp" in str(eqn.source_info.name_stack) for eqn in jaxpr.eqns
+                ):
                     signature = tuple(str(tensor_of(aval)) for aval in jaxpr.in_avals)
                     observer.compiled(
                         Compilation(name, seconds + perf_counter() - start, signature)
@@ -75,6 +90,7 @@ def watch(patches: Patches, observer: Observer) -> None:
         return compiled
 
     patches.around(jax.stages.Lowered, "compile", compile_ahead)
+    patches.around(pjit, "_resolve_and_lower", look_up)
     patches.around(pxla, "lower_sharding_computation", lower)
     patches.around(pxla.MeshComputation, "compile", compile_)
     events = jax.monitoring

@@ -1,15 +1,16 @@
-"""Marks on JAX: named scopes for what is compiled, tracer annotations for what runs at once."""
+"""The scopes that carry JAX's marks, and the layers' calls that were made inside them."""
 
 import itertools
 import threading
 from collections import OrderedDict
 from contextlib import ExitStack
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 from jax._src import core
 
+from kerasprof.capture.listings import JaxCall
 from kerasprof.traces.annotations import join
 from kerasprof.traces.marks import mark
 from kerasprof.traces.program import Tensor
@@ -17,25 +18,16 @@ from kerasprof.traces.program import Tensor
 _MOST_CALLS_KEPT = 200_000
 
 
-class Call(NamedTuple):
-    scope: str
-    """All the marks around it."""
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    source: str | None
-    parent: int | None = None
-
-
 class _State(threading.local):
     scope = ""
     serial: int | None = None
     parent: int | None = None
-    eager_calls: list[Call] | None = None
+    eager_calls: list[JaxCall] | None = None
     """Where to record, inside a traced step."""
 
 
 state = _State()
-traced_calls: OrderedDict[int, Call] = OrderedDict()
+traced_calls: OrderedDict[int, JaxCall] = OrderedDict()
 """By the serial number that each call's mark carries into the jaxpr."""
 _serials = itertools.count(1)
 
@@ -62,6 +54,8 @@ def _dtype_name(dtype: Any) -> str:
 
 
 class MarkScope:
+    """A mark, as a named scope for what is compiled and as an annotation for what runs at once."""
+
     def __init__(self, name: str, tag: int | str) -> None:
         self._text = mark(name, tag, in_graph=False)
         self._is_layer = isinstance(tag, int)
@@ -89,7 +83,7 @@ def note_layer_call(inputs: list[Any], outputs: list[Any], source: str | None) -
     taken, given = (
         tuple(tensor_of(v) for v in vs if hasattr(v, "shape")) for vs in (inputs, outputs)
     )
-    call = Call(state.scope, taken, given, source, state.parent)
+    call = JaxCall(state.scope, taken, given, source, state.parent)
     if state.serial is not None:
         traced_calls[state.serial] = call
         if len(traced_calls) > _MOST_CALLS_KEPT:

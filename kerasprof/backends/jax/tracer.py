@@ -1,44 +1,58 @@
-"""One run of JAX's own tracer."""
+"""JAX's own tracer."""
 
+import shutil
 import tempfile
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jax
 from jax._src import core, source_info_util
 
-from kerasprof.analysis.recording import Execution, Segment
+from kerasprof.analysis.segments.jaxpr_walker import LOOK_AHEAD
 from kerasprof.backends.jax import scopes
 from kerasprof.backends.jax.compilations import jaxprs
-from kerasprof.backends.jax.jaxpr_program import SERIAL, JaxprWalker
-from kerasprof.backends.patches import Patches
-from kerasprof.backends.protocol import RawTrace, Tracer, TracerBusy
+from kerasprof.backends.jax.jaxpr_table import JaxprTable
+from kerasprof.backends.tracing import FrameworkTracer
+from kerasprof.capture.capture import Execution, TracerRun
+from kerasprof.capture.listings import JaxCall, JaxListing
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.capture.trace_file import TraceFile
+from kerasprof.collector import collector_paused
+from kerasprof.engine.ports import TracerBusy, TracerListener
 from kerasprof.traces.annotations import WHOLE_SCOPE
-from kerasprof.traces.marks import SPAN_PREFIX, Resolver, is_gradient
-from kerasprof.traces.program import LayerCall, Program
-from kerasprof.traces.records import ProgramRun, Trace
-from kerasprof.traces.stretches import spans_of
-from kerasprof.traces.xplane import read_xspace
+from kerasprof.traces.marks import SERIAL, SPAN_PREFIX
+from kerasprof.traces.xplane import program_finder
+
+_SMALL_JAXPR = 50
+"""A jaxpr of up to so many equations is copied sooner than the trace is searched for it."""
 
 
-class JaxTracer(Tracer):
+class JaxTracer(FrameworkTracer):
+    """Keeps the jaxpr behind each program beside the trace, whose events have no shapes."""
+
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="kerasprof-")
-        self._calls: dict[int, list[scopes.Call]] = {}
-        self._data = b""
+        super().__init__()
+        self._table = JaxprTable()
+
+    def _start(self, listener: TracerListener) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="kerasprof-"))
+        self._folder.rmdir()  # JAX makes it again, but only if it writes the trace itself.
+        self._calls: dict[int, list[JaxCall]] = {}
+        self._late_scopes: set[str] = set()
         options = jax.profiler.ProfileOptions()
         options.python_tracer_level = 0
         try:
-            jax.profiler.start_trace(self._folder.name, profiler_options=options)
+            jax.profiler.start_trace(str(self._folder), profiler_options=options)
         except RuntimeError as error:
-            self._folder.cleanup()
             raise (TracerBusy() if "already" in str(error) else error) from None
-        self._patches = Patches()
-        self._patches.around(core.EvalTrace, "process_primitive", _name_late_ops)
+        self._patches.around(core.EvalTrace, "process_primitive", self._name_late_ops)
+
+    def _entry_points(self) -> list[tuple[Any, str]]:
+        if session := getattr(jax._src.profiler, "ProfileSession", None):
+            return [(session, "start")]
+        return [(jax.profiler, "start_trace"), (jax._src.profiler, "start_trace")]
 
     @contextmanager
     def step(self, phase: str, number: int) -> Iterator[None]:
@@ -54,40 +68,67 @@ class JaxTracer(Tracer):
             with jax.profiler.TraceAnnotation(SPAN_PREFIX + kind):
                 yield
         finally:
-            scopes.state.eager_calls = calls
+            scopes.state.eager_calls = None if self._process is None else calls
 
-    def stop(self, keep: bool = True) -> RawTrace | None:
-        self._patches.undo()
+    def _cancel(self) -> None:
+        self._stop_tracing()
+
+    @collector_paused()
+    def _stop(self, executions: list[Execution], tree: ModelTree) -> TracerRun:
+        data = self._stop_tracing()
+        file = TraceFile.temporary(".xplane.pb")
+        file.path.write_bytes(data)
+        may_have_run = program_finder(data)
+        programs = {
+            program: self._table.add(jaxpr)
+            for program, jaxpr in list(jaxprs.items())
+            if len(jaxpr.eqns) <= _SMALL_JAXPR or may_have_run(program)
+        }
+        new = self._table.take_new()
+        in_jaxprs = {eqn.scope for jaxpr in new.values() for eqn in jaxpr.equations}
+        listing = JaxListing(
+            jaxprs=new,
+            programs=programs,
+            traced_calls=_calls_around(in_jaxprs | self._late_scopes),
+            eager_calls={e.number: self._calls[e.number] for e in executions},
+        )
+        return TracerRun(executions, listing, file)
+
+    def _stop_tracing(self) -> bytes:
         scopes.state.eager_calls = None
-        with self._folder as folder:
+        try:
             if (data := _stop_without_export()) is None:
                 jax.profiler.stop_trace()
-                data = next(Path(folder).rglob("*.xplane.pb")).read_bytes()
-            self._data = data
-        return RawTrace(self._data, ".xplane.pb") if keep else None
+                data = next(self._folder.rglob("*.xplane.pb")).read_bytes()
+            return data
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
-    def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
-        trace = read_xspace(self._data, resolve)
-        resolve = cache(resolve)
-        not_the_model = spans_of(trace, "callbacks", "input")
-        runs = sorted(run for run in trace.program_runs if run.launch not in not_the_model)
-        entries = Counter(run.program for run in trace.program_runs)
-        made: dict[Any, Program] = {}
-        programs = {}
-        for step in trace.steps:
-            inside = [run for run in runs if step.start <= run.launch < step.end]
-            calls = self._calls.get(step.number, [])
-            key = *((run.program, run.scope) for run in inside), *calls
-            if key not in made:
-                made[key] = _program(inside, calls, trace, entries, resolve)
-            programs[step.number] = [made[key]]
-        eager = any(self._calls[execution.number] for execution in executions)
-        if eager and any(_is_backward_loop(run) for run in runs):
-            trace.notes.append(
-                "In eager mode a loop's backward FLOPs include the gradient of its initial state, "
-                "even where nothing needs it. Profile the compiled model for the exact count."
-            )
-        return Segment(trace, executions, programs, "eager" if eager else "xla")
+    def _name_late_ops(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An eager backward pass runs outside every layer's call, but JAX knows each op's scope.
+
+        So does the forward pass of a layer that `jax.checkpoint` first traced.
+        """
+        stack = str(source_info_util.current_name_stack())
+        if "transpose(" in stack:
+            stack = WHOLE_SCOPE + stack
+        elif not SERIAL.search(stack):
+            return original(*args, **kwargs)
+        self._late_scopes.add(stack)
+        with jax.profiler.TraceAnnotation(stack):
+            return original(*args, **kwargs)
+
+
+def _calls_around(names: Iterable[str]) -> dict[int, JaxCall]:
+    """The layers' calls that these scopes name, and those just after, which may have no op."""
+    named = sorted({int(serial) for name in names for serial in SERIAL.findall(name)})
+    calls, past = {}, 0
+    for first in named:
+        for serial in range(max(first, past), first + LOOK_AHEAD):
+            if call := scopes.traced_calls.get(serial):
+                calls[serial] = call
+        past = first + LOOK_AHEAD
+    return calls
 
 
 def _stop_without_export() -> bytes | None:
@@ -106,51 +147,3 @@ def _stop_without_export() -> bytes | None:
             return session.stop()  # type: ignore[union-attr]
         finally:
             state.reset()
-
-
-def _program(
-    runs: list[ProgramRun],
-    calls: list[scopes.Call],
-    trace: Trace,
-    entries: Counter[int],
-    resolve: Resolver,
-) -> Program:
-    walker = JaxprWalker(resolve, trace.branch_runs)
-    unseen = []
-    for run in runs:
-        if (jaxpr := jaxprs.get(run.program)) is not None:
-            walker.add(jaxpr, run.scope, entries[run.program])
-        elif run.has_products:
-            unseen.append(run.name)
-    program = walker.finish()
-    program.calls += [
-        LayerCall(owner, call.inputs, call.outputs, 1, call.source)
-        for call in calls
-        if (owner := resolve(call.scope)) and owner.layers
-    ]
-    program.is_one_piece = not calls
-    program.gaps += [f"{name} was compiled while the profiler wasn't watching" for name in unseen]
-    if any(run.is_contested and run.has_products for run in runs):
-        program.gaps.append("the step's products can't be told from those of another thread")
-    if calls and not runs:
-        program.gaps.append("the tracer saw no op in a step that called the model")
-    return program
-
-
-def _is_backward_loop(run: ProgramRun) -> bool:
-    """Each eager op is a program of its own, so which of its results are used can't be seen."""
-    return run.has_products and run.name.endswith("scan") and is_gradient(run.scope)
-
-
-def _name_late_ops(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """An eager backward pass runs outside every layer's call, but JAX knows each op's scope.
-
-    So does the forward pass of a layer that `jax.checkpoint` first traced.
-    """
-    stack = str(source_info_util.current_name_stack())
-    if "transpose(" in stack:
-        stack = WHOLE_SCOPE + stack
-    elif not SERIAL.search(stack):
-        return original(*args, **kwargs)
-    with jax.profiler.TraceAnnotation(stack):
-        return original(*args, **kwargs)

@@ -20,6 +20,8 @@ Spec = tuple[tuple[int, ...] | None, int, int]
 
 
 class EagerOp(NamedTuple):
+    """One op that Python ran at once."""
+
     scope: str
     type: str
     inputs: list[Spec]
@@ -28,6 +30,8 @@ class EagerOp(NamedTuple):
 
 
 class GraphRun(NamedTuple):
+    """One call of a traced function."""
+
     scope: str
     graph: Any
     inputs: list[Spec]
@@ -35,6 +39,8 @@ class GraphRun(NamedTuple):
 
 
 class EagerCall(NamedTuple):
+    """One call of a layer outside any graph."""
+
     scope: str
     inputs: list[Spec]
     outputs: list[Spec]
@@ -43,6 +49,8 @@ class EagerCall(NamedTuple):
 
 @dataclass
 class StepLog:
+    """All that Python ran in one step, and the ids of the gradients that a tape returned."""
+
     work: list[EagerOp | GraphRun] = field(default_factory=list)
     calls: list[EagerCall] = field(default_factory=list)
     gradients: set[int] = field(default_factory=set)
@@ -60,6 +68,8 @@ def spec(value: Any) -> Spec:
 
 
 class EagerRecorder:
+    """Fills a `StepLog` from TensorFlow's op callback, and names the ops of eager gradients."""
+
     def __init__(self) -> None:
         self.log: StepLog | None = None
         """Where to record; `None` between steps and inside callbacks."""
@@ -68,10 +78,10 @@ class EagerRecorder:
         # The tape hands a gradient function the very tuple of attributes that its op was run with.
         self._forward_scopes: dict[int, tuple[Any, str]] = {}
         self._captures: dict[Any, list[Spec]] = {}
-        self._patches = Patches()
 
-    def start(self) -> None:
-        patches = self._patches
+    def start(self, patches: Patches) -> None:
+        """It records until `patches` are undone."""
+        patches.on_undo(self._forget)
         scopes.recorders.append(self)
         patches.on_undo(scopes.recorders.clear)
         patches.around(concrete_function.ConcreteFunction, "_call_flat", self._call_graph)
@@ -82,9 +92,8 @@ class EagerRecorder:
             lambda: pywrap_tfe.TFE_Py_RegisterGradientFunction(backprop._gradient_function)
         )
 
-    def stop(self) -> None:
+    def _forget(self) -> None:
         self.log = None
-        self._patches.undo()
         self._forward_scopes.clear()
         self._captures.clear()
 

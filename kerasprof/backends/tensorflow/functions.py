@@ -1,9 +1,9 @@
-"""Watch `tf.function`s: retrace those that were traced without marks, and time every compilation."""
+"""Watch `tf.function`s: find those that were traced without marks, and time every compilation."""
 
 import re
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,8 @@ from tensorflow.python.eager.polymorphic_function import polymorphic_function, t
 
 from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Observer
+from kerasprof.backends.tensorflow.graphs import graphs_in
+from kerasprof.backends.tensorflow.retracing import Retracer
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.traces.marks import SPAN_PREFIX, layer_names
@@ -20,11 +22,16 @@ from kerasprof.traces.program import Tensor
 
 @dataclass
 class _Known:
+    """What was found out about one `tf.function` when it had so many traces."""
+
     traces: int = 0
-    layers: frozenset[int] | None = frozenset()
-    """`None` if it calls layers without marks."""
+    layers: frozenset[int] = frozenset()
+    """The numbers of the layers that it calls."""
     shapes: set[Any] = field(default_factory=set)
     """The argument shapes for which XLA has compiled it."""
+    lacks_marks: bool = False
+    watch: Retracer | None = None
+    """The retracer that has been told of its traces without marks."""
 
 
 _known: weakref.WeakKeyDictionary[Any, _Known] = weakref.WeakKeyDictionary()
@@ -32,6 +39,8 @@ xla_graphs: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def watch(patches: Patches, observer: Observer) -> None:
+    retracer = Retracer(patches)
+
     def trace(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         # Keras traces a few functions of `tf.data` in every call, and they are no part of a step.
         if not any("_tf_data_function" in (getattr(a, "attributes", None) or ()) for a in args[3:]):
@@ -45,9 +54,9 @@ def watch(patches: Patches, observer: Observer) -> None:
         known = _known.get(function)
         if known is None:
             known = _known[function] = _Known()
-        if len(cache) != known.traces:
-            _review(function, known, observer.layer_names())
-        calls_layers = known.layers is None or bool(known.layers)
+        if len(cache) != known.traces or (known.lacks_marks and known.watch is not retracer):
+            _review(function, known, observer.layer_numbers(), retracer)
+        calls_layers, attempts = bool(known.layers), retracer.attempts
         # XLA compiles anew for each shape, also where the graph takes any.
         shapes, new_shapes = None, False
         if (calls_layers or function._jit_compile) and tf.executing_eagerly():
@@ -62,12 +71,14 @@ def watch(patches: Patches, observer: Observer) -> None:
                 result = original(function, *args, **kwargs)
         else:
             result = original(function, *args, **kwargs)
-        traced = len(cache) != known.traces
+        traced = len(cache) != known.traces or retracer.attempts != attempts
         if traced:
-            _review(function, known, set())
+            _review(
+                function, known, observer.layer_numbers() if known.lacks_marks else {}, retracer
+            )
         if (traced or new_shapes) and tf.executing_eagerly():
             known.shapes.add(shapes)
-            if known.layers is None or known.layers:
+            if known.layers:
                 signature = tuple(
                     str(Tensor(t._shape_tuple(), t.dtype.name)) for t in _tensors(args, kwargs)
                 )
@@ -79,49 +90,32 @@ def watch(patches: Patches, observer: Observer) -> None:
     patches.around(tracing_compilation, "_create_concrete_function", trace)
 
 
-def graphs_in(graph: Any) -> Iterator[Any]:
-    """A graph, and those of the functions, loops and branches inside it."""
-    seen, pending = {graph}, [graph]
-    while pending:
-        yield (current := pending.pop())
-        inner = {function._cached_graph for function in current._functions.values()} - seen - {None}
-        seen |= inner
-        pending += inner
-
-
 def _tensors(args: Any, kwargs: Any) -> list[Any]:
     return [leaf for leaf in tf.nest.flatten((args, kwargs)) if isinstance(leaf, tf.Tensor)]
 
 
-def _review(function: Any, known: _Known, names: set[str]) -> None:
+def _review(function: Any, known: _Known, numbers: dict[str, int], retracer: Retracer) -> None:
+    """`numbers` are the profiled layers by name. A trace with their names and no mark is suspect."""
     cache = function._function_cache
     layers: set[int] = set()
-    unmarked, seeded = False, False
+    known.traces, known.lacks_marks, known.watch = len(cache), False, retracer
     for concrete in cache.values():
         if function._jit_compile:
             xla_graphs.add(concrete.graph)
         graphs = list(graphs_in(concrete.graph))
         calls = [call for graph in graphs for call in graph_calls.get(graph, ())]
         layers.update(number for call in calls for number in layer_names(call.scope))
-        if names:
-            ops = [op for graph in graphs for op in graph.get_operations()]
-            unmarked |= not calls and any(_scopes(op.name) & names for op in ops)
-            seeded |= any(map(_draws_from_a_seed, ops))
-    # A new trace would start a seeded op's sequence again, and so change the user's results.
-    if unmarked and not seeded:
-        cache.clear()
-        known.shapes.clear()
-        layers.clear()
-    known.traces = len(cache)
-    known.layers = None if unmarked and seeded else frozenset(layers)
+        if numbers and not calls:
+            scopes = {
+                s for graph in graphs for op in graph.get_operations() for s in _scopes(op.name)
+            }
+            if named := scopes & numbers.keys():
+                layers.update(numbers[name] for name in named)
+                known.lacks_marks = True
+                retracer.try_when_called(concrete)
+    known.layers = frozenset(layers)
 
 
 def _scopes(op_name: str) -> set[str]:
     scopes = op_name.split("/")[:-1]
     return {*scopes, *(re.sub(r"_\d+$", "", scope) for scope in scopes)}
-
-
-def _draws_from_a_seed(op: Any) -> bool:
-    if not op._is_stateful or not any(attr.name == "seed2" for attr in op.op_def.attr):
-        return False
-    return bool(op.get_attr("seed") or op.get_attr("seed2"))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kerasprof.backends.tensorflow import containers
+from kerasprof.backends.tensorflow.graphs import callee
 from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.backends.tensorflow.shape_inference import (
@@ -35,21 +36,26 @@ class _Where(NamedTuple):
 
 def graph_program(graph: Any) -> Program:
     builder = ProgramBuilder()
-    outputs = GraphWalker(builder, owner_of, {}).walk(graph, [], "", 1)
+    outputs = GraphWalker(builder, owner_of, lambda _: None).walk(graph, [], "", 1)
     builder.program.results.update(value.id for value in outputs)
     see_through_lowerings(builder.program)
     return builder.program
 
 
 class GraphWalker:
+    """Adds the ops of a graph, and of all that it calls, to a `Program`."""
+
     def __init__(
         self,
         builder: ProgramBuilder,
         resolve: Resolver,
-        branch_runs: Mapping[tuple[str, int], int],
+        branch_runs: Callable[[tuple[str, int]], int | None],
         batch_size: int | None = None,
     ) -> None:
-        """`batch_size` fills the first dimension of what the graph fetches by itself."""
+        """`branch_runs` tells how often a branch ran, as `Trace.branch_runs` does.
+
+        `batch_size` fills the first dimension of what the graph fetches by itself.
+        """
         self._builder = builder
         self._resolve = resolve
         self._branch_runs = branch_runs
@@ -103,7 +109,7 @@ class GraphWalker:
         if kind.endswith(("While", "If", "Case")):
             kind = kind.removeprefix("Stateless")
         if kind in ("PartitionedCall", "StatefulPartitionedCall"):
-            graph = _callee(op, op.get_attr("f"))
+            graph = callee(op, op.get_attr("f"))
             prefix = join(where.prefix, op.name) if "/" in op.name else where.prefix
             inner = _Where(join(where.scope, op.name), prefix, where.entries)
             return self._padded(op, self._walk(graph, inputs, inner))
@@ -153,15 +159,14 @@ class GraphWalker:
     def _observed(self, op: Any, branch: int, where: _Where) -> float | None:
         """How often a branch ran for each entry into the graph, by the trace."""
         names = (join(where.prefix, op.name), op.name)
-        runs = next(
-            (self._branch_runs[n, branch] for n in names if (n, branch) in self._branch_runs), None
-        )
+        counts = (self._branch_runs((name, branch)) for name in names)
+        runs = next((count for count in counts if count is not None), None)
         return runs / where.entries if runs is not None and where.entries else None
 
     def _loop(self, op: Any, inputs: list[Value], where: _Where) -> list[Value]:
         builder = self._builder
-        body = _callee(op, op.get_attr("body"))
-        trips: float | None = self._trips(_callee(op, op.get_attr("cond")), body, inputs)
+        body = callee(op, op.get_attr("body"))
+        trips: float | None = self._trips(callee(op, op.get_attr("cond")), body, inputs)
         if trips is None:
             trips = self._observed(op, 0, where)
         inner = _Where(
@@ -260,7 +265,7 @@ class GraphWalker:
         functions = (
             op.get_attr("branches") if is_case else map(op.get_attr, ("then_branch", "else_branch"))
         )
-        graphs = [_callee(op, function) for function in functions]
+        graphs = [callee(op, function) for function in functions]
         choice = inputs[0].constant
         shares: list[float | None]
         if choice is not None:
@@ -289,13 +294,6 @@ class GraphWalker:
 
 def _whole(trips: float | None) -> int | None:
     return None if trips is None else round(trips)
-
-
-def _callee(op: Any, function: Any) -> Any:
-    graph = op.graph
-    while function.name not in graph._functions and getattr(graph, "outer_graph", None) is not None:
-        graph = graph.outer_graph
-    return graph._functions[function.name].graph
 
 
 def _keep_rows(output: Value, text: Value | None) -> None:

@@ -1,9 +1,9 @@
-"""Marks on TensorFlow: name scopes while a graph is built, tracer annotations while eager."""
+"""The scopes that carry TensorFlow's marks, and the patches that keep them on gradients."""
 
 import threading
 import weakref
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 from tensorflow.python.eager import record
@@ -12,8 +12,13 @@ from kerasprof.backends.patches import Patches
 from kerasprof.traces.annotations import WHOLE_SCOPE, join
 from kerasprof.traces.marks import mark
 
-if TYPE_CHECKING:
-    from kerasprof.backends.tensorflow.eager_recorder import EagerRecorder
+
+class EagerListener(Protocol):
+    """What is told of layers and gradients that run at once, while the tracer runs."""
+
+    def layer_called(self, inputs: list[Any], outputs: list[Any], source: str | None) -> None: ...
+
+    def gradients_returned(self, gradients: Any) -> None: ...
 
 
 class GraphCall(NamedTuple):
@@ -37,7 +42,7 @@ class _State(threading.local):
 
 state = _State()
 graph_calls: weakref.WeakKeyDictionary[Any, list[GraphCall]] = weakref.WeakKeyDictionary()
-recorders: list["EagerRecorder"] = []
+recorders: list[EagerListener] = []
 """Has one entry while the tracer runs."""
 
 
@@ -46,6 +51,8 @@ def wants_marks() -> bool:
 
 
 class Annotation:
+    """A mark around eager ops, as an event of the tracer."""
+
     def __init__(self, text: str) -> None:
         self._text = text
 
@@ -61,6 +68,8 @@ class Annotation:
 
 
 class MarkScope:
+    """A mark, as a name scope in a graph and as an annotation elsewhere."""
+
     def __init__(self, name: str, tag: int | str) -> None:
         in_graph = not tf.executing_eagerly()
         text = mark(name, tag, in_graph=in_graph)

@@ -1,20 +1,25 @@
 """From what Python ran in each step to that step's `Program`s."""
 
+import itertools
 import re
+import weakref
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from kerasprof.analysis.recording import Execution
+from kerasprof.analysis.flops.registry import captured_attrs
 from kerasprof.backends.tensorflow.eager_recorder import EagerOp, GraphRun, Spec, StepLog
-from kerasprof.backends.tensorflow.functions import graphs_in, xla_graphs
+from kerasprof.backends.tensorflow.functions import xla_graphs
 from kerasprof.backends.tensorflow.graph_program import FETCHES, GraphWalker
+from kerasprof.backends.tensorflow.graphs import graphs_in
 from kerasprof.backends.tensorflow.lowerings import see_through_lowerings
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.backends.tensorflow.shape_inference import Value, formula_attrs
+from kerasprof.capture.capture import Execution
+from kerasprof.capture.listings import TensorFlowListing
 from kerasprof.errors import one_line
 from kerasprof.traces.annotations import join
 from kerasprof.traces.marks import Resolver
@@ -25,33 +30,60 @@ from kerasprof.traces.records import Trace
 _REPLICA = re.compile(r"(?:^|/)replica_(\d+)/")
 
 
+class _Listed(NamedTuple):
+    key: int
+    is_jit_compiled: bool
+
+
+class KnownPrograms:
+    """The programs that earlier runs of a window's tracer have listed. It keeps no graph alive."""
+
+    def __init__(self) -> None:
+        self.by_content: dict[Any, _Listed] = {}
+        self.keys = itertools.count()
+
+
 class StepPrograms:
+    """Lists the programs of one run of the tracer.
+
+    `trace` reads that run's trace, with its ops or without. It is asked only for what shapes can't
+    tell: the size of a batch that a graph fetches, and the trips of a loop that data decides.
+    """
+
     def __init__(
         self,
-        trace: Trace,
-        logs: Mapping[int, StepLog],
+        known: KnownPrograms,
         resolve: Resolver,
+        trace: Callable[[bool], Trace],
         failure: Exception | None,
     ) -> None:
+        self._known = known
         self._resolve = cache(resolve)
         self._trace = trace
-        self._made: dict[Any, Program] = {}
+        self._failure = failure
+        self._new: dict[int, Program] = {}
+        self._of_this_trace: dict[Any, _Listed] = {}
+        self._questions = 0
         self._fetched: dict[int, int] = {}
-        self.jit_compiled = False
+        self._graph_runs: Counter[Any] = Counter()
+
+    def listing(self, logs: Mapping[int, StepLog]) -> TensorFlowListing:
         plans = {number: list(self._plan(number, log)) for number, log in logs.items()}
         # A loop's trips are known for the whole trace, so they are shared among the runs of its graph.
-        self._graph_runs = Counter(
+        self._graph_runs.update(
             run.graph
             for plan in plans.values()
             for log, _ in plan
             for run in log.work
             if isinstance(run, GraphRun)
         )
-        self.by_step = {
-            number: [self._program(*part) for part in plan] for number, plan in plans.items()
-        }
-        for program in self._made.values() if failure else ():
-            program.gaps.append(f"recording eager ops failed ({one_line(failure)})")  # type: ignore[arg-type]
+        listed = {number: [self._listed(*part) for part in plan] for number, plan in plans.items()}
+        mode = "xla" if any(p.is_jit_compiled for ran in listed.values() for p in ran) else "graph"
+        return TensorFlowListing(
+            programs=self._new,
+            by_step={number: [program.key for program in ran] for number, ran in listed.items()},
+            mode="eager" if any(log.calls for log in logs.values()) else mode,
+        )
 
     def with_real_batches(self, executions: list[Execution]) -> list[Execution]:
         """The last execution of an epoch of unknown length may have had fewer batches than it asked for."""
@@ -73,11 +105,10 @@ class StepPrograms:
             yield log, None
             return
         run, fetch = fetching[0]
-        span = next((step for step in reversed(self._trace.steps) if step.number == number), None)
+        trace = self._trace(False)
+        span = next((step for step in reversed(trace.steps) if step.number == number), None)
         fetched = [
-            n
-            for at, n in sorted(self._trace.fetches)
-            if span and span.start <= at <= span.end and n
+            n for at, n in sorted(trace.fetches) if span and span.start <= at <= span.end and n
         ]
         step_graph = _step_graph(run.graph)
         # Each replica fetches its own part of a batch.
@@ -93,34 +124,49 @@ class StepPrograms:
             inputs = run.inputs if step_graph is run.graph else []
             yield StepLog([GraphRun(run.scope, step_graph, inputs, [])]), _batch_size(fetch, size)
 
-    def _program(self, log: StepLog, batch_size: int | None) -> Program:
-        key = (
-            batch_size,
-            *(
-                (item[0], item[1], *(spec[:2] for spec in (*item.inputs, *item.outputs)))
-                for item in log.work
-            ),
-            *(call.scope for call in log.calls),
-        )
-        if key not in self._made:
-            builder = ProgramBuilder()
-            for item in log.work:
-                if isinstance(item, EagerOp):
-                    builder.program.nodes.append(self._eager_node(item))
-                else:
-                    self._add_graph(builder, item, batch_size)
-            builder.program.calls += [
-                LayerCall(owner, _tensors(call.inputs), _tensors(call.outputs), 1, call.source)
-                for call in log.calls
-                if (owner := self._resolve(call.scope)) and owner.layers
-            ]
-            builder.program.results |= log.gradients
-            builder.program.replicas = _replicas(
-                node.name for node in builder.program.nodes if node.owner and node.owner.layers
+    def _listed(self, log: StepLog, batch_size: int | None) -> _Listed:
+        content = batch_size, *map(_content, log.work), *(call.scope for call in log.calls)
+        listed = self._of_this_trace.get(content) or self._known.by_content.get(content)
+        if listed is None:
+            graphs = [run.graph for run in log.work if isinstance(run, GraphRun)]
+            listed = _Listed(
+                key=next(self._known.keys),
+                is_jit_compiled=any(
+                    g in xla_graphs or _step_graph(g) in xla_graphs for g in graphs
+                ),
             )
-            see_through_lowerings(builder.program)
-            self._made[key] = builder.program
-        return self._made[key]
+            questions = self._questions
+            self._new[listed.key] = self._program(log, batch_size)
+            holds_later = questions == self._questions and not self._failure
+            (self._known.by_content if holds_later else self._of_this_trace)[content] = listed
+        return listed
+
+    def _branch_runs(self, place: tuple[str, int]) -> int | None:
+        self._questions += 1
+        return self._trace(True).branch_runs.get(place)
+
+    def _program(self, log: StepLog, batch_size: int | None) -> Program:
+        builder = ProgramBuilder()
+        program = builder.program
+        for item in log.work:
+            if isinstance(item, EagerOp):
+                program.nodes.append(self._eager_node(item))
+            else:
+                self._add_graph(builder, item, batch_size)
+        program.calls += [
+            LayerCall(owner, _tensors(call.inputs), _tensors(call.outputs), source=call.source)
+            for call in log.calls
+            if (owner := self._resolve(call.scope)) and owner.layers
+        ]
+        program.results |= log.gradients
+        program.replicas = _replicas(n.name for n in program.nodes if n.owner and n.owner.layers)
+        if self._failure:
+            program.gaps.append(f"recording eager ops failed ({one_line(self._failure)})")
+        see_through_lowerings(program)
+        for node in program.nodes:
+            if node.attrs:
+                node.attrs = captured_attrs(node.type, node.attrs)
+        return program
 
     def _eager_node(self, op: EagerOp) -> Node:
         owner = self._resolve(op.scope)
@@ -143,11 +189,10 @@ class StepPrograms:
         )
 
     def _add_graph(self, builder: ProgramBuilder, run: GraphRun, batch_size: int | None) -> None:
-        walker = GraphWalker(builder, self._resolve, self._trace.branch_runs, batch_size)
+        walker = GraphWalker(builder, self._resolve, self._branch_runs, batch_size)
         inputs = [Value(*tensor) for tensor in _tensors(run.inputs)]
         first = len(builder.program.nodes)
         outputs = walker.walk(run.graph, inputs, run.scope, self._graph_runs[run.graph])
-        self.jit_compiled |= run.graph in xla_graphs or _step_graph(run.graph) in xla_graphs
         owner = self._resolve(run.scope)
         if owner and owner.gradient and len(outputs) == len(run.outputs):
             # The tape asks a graph for all its gradients, and keeps those that it needs.
@@ -157,6 +202,12 @@ class StepPrograms:
             builder.program.results.update(value.id for value in outputs)
         for value, (_, _, number) in zip(outputs, run.outputs, strict=False):
             builder.link(value.id, number)
+
+
+def _content(item: EagerOp | GraphRun) -> tuple[Any, ...]:
+    """What two steps have in common if they run the same program."""
+    shapes = [spec[:2] for spec in (*item.inputs, *item.outputs)]
+    return item.scope, item.type if isinstance(item, EagerOp) else weakref.ref(item.graph), *shapes
 
 
 def _replicas(scopes: Iterable[str]) -> int:

@@ -1,39 +1,55 @@
-"""One run of TensorFlow's own tracer."""
+"""TensorFlow's own tracer."""
 
+import functools
+import shutil
 import tempfile
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.profiler import profiler_v2
 
-from kerasprof.analysis.recording import Execution, Segment
+from kerasprof.analysis.plain_scopes import model_resolver
 from kerasprof.backends.native_logs import without_tracer_chatter
-from kerasprof.backends.protocol import RawTrace, Tracer, TracerBusy
 from kerasprof.backends.tensorflow.eager_recorder import EagerRecorder, StepLog
-from kerasprof.backends.tensorflow.step_programs import StepPrograms
+from kerasprof.backends.tensorflow.step_programs import KnownPrograms, StepPrograms
+from kerasprof.backends.tracing import FrameworkTracer
+from kerasprof.capture.capture import Execution, TracerRun
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.capture.trace_file import TraceFile
+from kerasprof.collector import collector_paused
+from kerasprof.engine.ports import TracerBusy, TracerListener
 from kerasprof.errors import KerasProfError
-from kerasprof.traces.marks import SPAN_PREFIX, Resolver
+from kerasprof.traces.marks import SPAN_PREFIX
+from kerasprof.traces.records import Trace
 from kerasprof.traces.xplane import read_xspace
 
 
-class TensorFlowTracer(Tracer):
+class TensorFlowTracer(FrameworkTracer):
+    """Records what Python runs beside the tracer, because its events have no shapes."""
+
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="kerasprof-")
+        super().__init__()
+        self._known = KnownPrograms()
+
+    def _start(self, listener: TracerListener) -> None:
+        self._folder = Path(tempfile.mkdtemp(prefix="kerasprof-"))
+        self._folder.rmdir()  # TensorFlow makes it again, but only if it has a trace to write.
         self._recorder = EagerRecorder()
         self._logs: dict[int, StepLog] = {}
-        self._data = b""
+        self._recorder.start(self._patches)
         try:
             with without_tracer_chatter():
-                tf.profiler.experimental.start(self._folder.name)
+                tf.profiler.experimental.start(str(self._folder))
         except tf.errors.AlreadyExistsError:
-            self._folder.cleanup()
             raise TracerBusy from None
-        try:
-            self._recorder.start()
-        except BaseException:
-            self.stop(keep=False)
-            raise
+
+    def _entry_points(self) -> list[tuple[Any, str]]:
+        return [(tf.profiler.experimental, "start"), (profiler_v2, "start")]
 
     @contextmanager
     def step(self, phase: str, number: int) -> Iterator[None]:
@@ -45,32 +61,62 @@ class TensorFlowTracer(Tracer):
 
     @contextmanager
     def span(self, kind: str) -> Iterator[None]:
-        log, self._recorder.log = self._recorder.log, None
+        recorder = self._recorder
+        log, recorder.log = recorder.log, None
         try:
             with tf.profiler.experimental.Trace(SPAN_PREFIX + kind):
                 yield
         finally:
-            self._recorder.log = log
+            recorder.log = log
 
-    def stop(self, keep: bool = True) -> RawTrace | None:
-        with self._folder as folder:
-            try:
-                self._recorder.stop()
-            finally:
-                with without_tracer_chatter():
-                    tf.profiler.experimental.stop(save=keep)
-            if not keep:
-                return None
-            written = next(Path(folder).rglob("*.xplane.pb"), None)
+    def _cancel(self) -> None:
+        self._logs = {}
+        with without_tracer_chatter():
+            tf.profiler.experimental.stop(save=False)
+
+    def _stop(self, executions: list[Execution], tree: ModelTree) -> TracerRun:
+        logs, self._logs = self._logs, {}
+        # TensorFlow writes its trace without the GIL, so the ops are listed meanwhile.
+        with without_tracer_chatter(), _beside(self._write_trace) as written, collector_paused():
+            resolve = model_resolver(tree)
+
+            @functools.cache
+            def trace(with_ops: bool) -> Trace:
+                return read_xspace(written.result().path.read_bytes(), resolve, with_ops)
+
+            programs = StepPrograms(self._known, resolve, trace, self._recorder.failure)
+            listing = programs.listing({e.number: logs[e.number] for e in executions})
+        return TracerRun(programs.with_real_batches(executions), listing, written.result())
+
+    def _write_trace(self) -> TraceFile:
+        try:
+            tf.profiler.experimental.stop()
+            written = next(self._folder.rglob("*.xplane.pb"), None)
             if written is None:
-                raise KerasProfError(f"TensorFlow's tracer wrote no trace. Is {folder} full?")
-            self._data = written.read_bytes()
-        return RawTrace(self._data, ".xplane.pb")
+                raise KerasProfError(f"TensorFlow's tracer wrote no trace. Is {self._folder} full?")
+            file = TraceFile.temporary(".xplane.pb")
+            written.replace(file.path)
+            return file
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
-    def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
-        trace = read_xspace(self._data, resolve)
-        logs = {execution.number: self._logs[execution.number] for execution in executions}
-        programs = StepPrograms(trace, logs, resolve, self._recorder.failure)
-        eager = any(log.calls for log in logs.values())
-        mode = "eager" if eager else "xla" if programs.jit_compiled else "graph"
-        return Segment(trace, programs.with_real_batches(executions), programs.by_step, mode)
+
+@contextmanager
+def _beside(work: Callable[[], TraceFile]) -> Iterator[Future[TraceFile]]:
+    """Do `work` on another thread, and wait for it when the block ends."""
+    future: Future[TraceFile] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    try:
+        threading.Thread(target=run, name="kerasprof-stop").start()
+    except RuntimeError:  # No thread can be started, as when the interpreter exits.
+        run()
+    try:
+        yield future
+    finally:
+        future.exception()

@@ -1,4 +1,4 @@
-"""Marks on PyTorch: annotations of its profiler."""
+"""The annotations of PyTorch's profiler that carry marks."""
 
 import re
 import threading
@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from kerasprof.backends.protocol import Scope
+from kerasprof.engine.ports import Scope
 from kerasprof.traces.annotations import join
 from kerasprof.traces.marks import mark, owner_of
 from kerasprof.traces.program import LayerCall, Tensor
@@ -33,7 +33,10 @@ state = _State()
 
 
 class Annotation:
-    """One that is still open when its profiler stops would write to freed memory as it closes."""
+    """An event of the profiler around some ops.
+
+    One that is still open when its profiler stops would write to freed memory as it closes.
+    """
 
     _open: ClassVar[dict["Annotation", Scope]] = {}
 
@@ -74,6 +77,8 @@ def tensor_of(value: Any, number: int = 0) -> Tensor:
 
 
 class MarkScope:
+    """A mark, which also tells the calls of layers inside it where they are."""
+
     def __init__(self, name: str, tag: int | str) -> None:
         self._text = _mark(name, tag)
         self._annotation = Annotation(self._text)

@@ -1,40 +1,60 @@
-"""One run of PyTorch's own profiler."""
+"""PyTorch's own profiler."""
 
 import ctypes
-import gzip
-import tempfile
+import os
+import threading
 import warnings
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import torch
 
-from kerasprof.analysis.flops import has_formula
-from kerasprof.analysis.recording import Execution, Segment
 from kerasprof.backends.native_logs import without_tracer_chatter
-from kerasprof.backends.protocol import RawTrace, Tracer, TracerBusy
 from kerasprof.backends.torch import scopes
+from kerasprof.backends.tracing import FrameworkTracer
+from kerasprof.capture.capture import Execution, TracerRun
+from kerasprof.capture.listings import TorchListing
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.capture.trace_file import TraceFile
+from kerasprof.engine.ports import TracerBusy, TracerListener
 from kerasprof.errors import KerasProfError
-from kerasprof.traces.kineto import read_kineto
-from kerasprof.traces.kineto_nodes import nodes_of
-from kerasprof.traces.marks import SPAN_PREFIX, Resolver
-from kerasprof.traces.program import LayerCall, Program
-from kerasprof.traces.stretches import spans_of
+from kerasprof.traces.marks import SPAN_PREFIX
+from kerasprof.traces.program import LayerCall
 
 
-class TorchTracer(Tracer):
-    def __init__(self) -> None:
+class _GpuTracing(threading.local):
+    listener: TracerListener | None = None
+
+
+_gpu_tracing = _GpuTracing()
+
+
+def _before_fork() -> None:
+    """A forked process can't use CUDA, and so couldn't stop the GPU's tracer that it inherits."""
+    if _gpu_tracing.listener is not None:
+        _gpu_tracing.listener.interrupt("the start of a worker process")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork)
+
+
+class TorchTracer(FrameworkTracer):
+    """Records ops with their shapes and allocations, on the thread that starts it."""
+
+    stops_on_any_thread = False
+
+    def _start(self, listener: TracerListener) -> None:
         if torch.autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled:
             raise TracerBusy
         activities = [torch.profiler.ProfilerActivity.CPU]
         if torch.cuda.is_initialized():
             activities.append(torch.profiler.ProfilerActivity.CUDA)
+            _gpu_tracing.listener = listener
+            self._patches.on_undo(lambda: setattr(_gpu_tracing, "listener", None))
         self._calls: dict[int, list[LayerCall]] = {}
-        self._data = b""
-        self._profiler = torch.profiler.profile(
+        self._profiler: Any = torch.profiler.profile(
             activities=activities, record_shapes=True, profile_memory=True
         )
         older = torch.empty(1, device="cpu")
@@ -42,6 +62,9 @@ class TorchTracer(Tracer):
             self._profiler.start()
             # PyTorch complains of the first block that it didn't see allocated. Get that over with.
             del older
+
+    def _entry_points(self) -> list[tuple[Any, str]]:
+        return [(torch.autograd.profiler.profile, "_prepare_trace")]
 
     @contextmanager
     def step(self, phase: str, number: int) -> Iterator[None]:
@@ -59,48 +82,34 @@ class TorchTracer(Tracer):
         finally:
             scopes.state.calls = None if self._profiler is None else calls
 
-    def stop(self, keep: bool = True) -> RawTrace | None:
+    def _stop(self, executions: list[Execution], tree: ModelTree) -> TracerRun:
+        with _quietly():
+            profiler = self._stop_profiler()
+            file = TraceFile.temporary(".pt.trace.json.gz")
+            profiler.export_chrome_trace(str(file.path))
+        del profiler
+        _return_freed_memory()
+        if not file.path.stat().st_size:
+            raise KerasProfError(f"PyTorch's profiler wrote no trace. Is {file.path.parent} full?")
+        calls = {execution.number: self._calls[execution.number] for execution in executions}
+        return TracerRun(executions, TorchListing(calls), file)
+
+    def _cancel(self) -> None:
+        with _quietly():
+            self._stop_profiler()
+
+    def _cancel_in_child(self) -> None:
+        """A worker that went on tracing would keep every op of its life."""
+        # The profiler belongs to a thread, and a child has only the one that forked.
+        if torch.autograd._profiler_enabled():
+            self._cancel()
+
+    def _stop_profiler(self) -> Any:
         scopes.state.calls = None
         scopes.Annotation.close_all()
         profiler, self._profiler = self._profiler, None
-        with _quietly():
-            profiler.stop()
-            if not keep:
-                return None
-            with tempfile.TemporaryDirectory(prefix="kerasprof-") as folder:
-                path = Path(folder) / "trace.json"
-                profiler.export_chrome_trace(str(path))
-                if not path.exists():
-                    raise KerasProfError(f"PyTorch's profiler wrote no trace. Is {folder} full?")
-                self._data = path.read_bytes()
-        del profiler
-        _return_freed_memory()
-        return RawTrace(gzip.compress(self._data, compresslevel=1), ".pt.trace.json.gz")
-
-    def read(self, executions: list[Execution], resolve: Resolver) -> Segment:
-        found = read_kineto(self._data, resolve)
-        trace = found.trace
-        not_the_model = spans_of(trace, "callbacks", "input")
-        ops = sorted(
-            (op for op in found.host_ops if op.event.start not in not_the_model), key=_start
-        )
-        made: dict[Any, Program] = {}
-        programs = {}
-        for step in trace.steps:
-            inside = ops[
-                bisect_left(ops, step.start, key=_start) : bisect_left(ops, step.end, key=_start)
-            ]
-            nodes = [node for op in inside for node in nodes_of(op, has_formula)]
-            calls = self._calls.get(step.number, [])
-            key = *((node.name, node.type, node.inputs, id(node.attrs)) for node in nodes), *calls
-            if key not in made:
-                made[key] = Program(nodes, calls, has_dataflow=False, is_one_piece=False)
-                if trace.compiled:
-                    made[key].gaps.append(
-                        "torch.compile hides its ops; kerasprof.analyze counts them"
-                    )
-            programs[step.number] = [made[key]]
-        return Segment(trace, executions, programs, "compiled" if trace.compiled else "eager")
+        profiler.stop()
+        return profiler
 
 
 def _return_freed_memory() -> None:
@@ -110,10 +119,6 @@ def _return_freed_memory() -> None:
     """
     with suppress(AttributeError, OSError, TypeError):  # Another C library.
         ctypes.CDLL(None).malloc_trim(0)
-
-
-def _start(op: Any) -> float:
-    return op.event.start
 
 
 @contextmanager

@@ -22,7 +22,7 @@ def end_of(window: Window, steps_per_epoch: int | None) -> int | None:
 
 
 @dataclass(eq=False)
-class Target:
+class PlannedWindow:
     """The steps of one profile to come."""
 
     numbers: tuple[int, ...]
@@ -30,18 +30,19 @@ class Target:
     """False where kerasprof picked the steps."""
     only_if_alone: bool = False
     """Step 1 of a run of unknown length: reported only if no other step follows."""
-    replaces: "Target | None" = None
+    replaces: "PlannedWindow | None" = None
+    """The cold window that is reported until this one is."""
     later: Iterator[tuple[int, ...]] = field(default_factory=lambda: iter(()))
     """The window's further repeats."""
     is_repeat: bool = False
 
 
 class Schedule:
-    """For one phase. Steps count from 1, across epochs and calls."""
+    """Tells which window each step of one phase is in. Steps count from 1, across epochs and calls."""
 
     def __init__(self, windows: Sequence[Window]) -> None:
         self.count = 0
-        self.targets: list[Target] = []
+        self.planned: list[PlannedWindow] = []
         self.waiting = [window for window in windows if window.epoch or not window.numbers]
         """Windows whose steps depend on what the run turns out to be."""
         for window in windows:
@@ -49,14 +50,18 @@ class Schedule:
                 self._add(window, 0)
         self.next_step = self._first_after(0)
 
+    @property
+    def has_windows_left(self) -> bool:
+        return bool(self.planned or self.waiting)
+
     def _add(self, window: Window, offset: int) -> None:
         repeats = (tuple(offset + number for number in numbers) for numbers in window.repeats())
-        self.targets.append(Target(next(repeats), later=repeats))
+        self.planned.append(PlannedWindow(next(repeats), later=repeats))
 
     def _first_after(self, step: int) -> float:
         upcoming = (
             t.numbers[bisect_left(t.numbers, step + 1)]
-            for t in self.targets
+            for t in self.planned
             if t.numbers[-1] > step
         )
         return min(upcoming, default=math.inf)
@@ -80,46 +85,50 @@ class Schedule:
         warm = 1 if self.count else stride + 1
         if length is not None and length >= warm:
             last = min(length, max(DEFAULT_FIRST_STEP, warm) + DEFAULT_STEPS - 1)
-            self.targets.append(Target(steps(max(warm, last - DEFAULT_STEPS + 1), last), False))
+            self.planned.append(
+                PlannedWindow(steps(max(warm, last - DEFAULT_STEPS + 1), last), asked_for=False)
+            )
             return
         cold = None
         if not self.count:
-            cold = Target(steps(1, 1), False, only_if_alone=length is None)
-            self.targets.append(cold)
+            cold = PlannedWindow(steps(1, 1), asked_for=False, only_if_alone=length is None)
+            self.planned.append(cold)
             warm = (length or stride) + 1
-        self.targets.append(Target(steps(warm, warm + DEFAULT_STEPS - 1), False, replaces=cold))
+        self.planned.append(
+            PlannedWindow(steps(warm, warm + DEFAULT_STEPS - 1), asked_for=False, replaces=cold)
+        )
 
     def add_now(self, size: int) -> bool:
         """Trace the next `size` steps, unless a window is under way or would get in between."""
         if self.next_step <= self.count + size or any(
-            t.numbers[0] <= self.count for t in self.targets
+            t.numbers[0] <= self.count for t in self.planned
         ):
             return False
-        self.targets.append(Target(tuple(range(self.count + 1, self.count + size + 1))))
+        self.planned.append(PlannedWindow(tuple(range(self.count + 1, self.count + size + 1))))
         self.next_step = self.count + 1
         return True
 
-    def target_of(self, first: int, last: int) -> Target | None:
-        """The target with one of the steps from `first` to `last`; the earlier one if two have."""
+    def window_of(self, first: int, last: int) -> PlannedWindow | None:
+        """The window with one of the steps from `first` to `last`; the earlier one if two have."""
         if last < self.next_step:
             return None
         found = [
-            target
-            for target in self.targets
-            if (i := bisect_left(target.numbers, first)) < len(target.numbers)
-            and target.numbers[i] <= last
+            window
+            for window in self.planned
+            if (i := bisect_left(window.numbers, first)) < len(window.numbers)
+            and window.numbers[i] <= last
         ]
-        return min(found, key=lambda target: target.numbers[0], default=None)
+        return min(found, key=lambda window: window.numbers[0], default=None)
 
-    def advance(self, steps: int) -> list[Target]:
-        """Count finished steps. Returns the targets that have none left."""
+    def advance(self, steps: int) -> list[PlannedWindow]:
+        """Count finished steps. Returns the windows that have none left."""
         self.count += steps
         if self.count < self.next_step:
             return []
-        finished = [target for target in self.targets if target.numbers[-1] <= self.count]
-        for target in finished:
-            self.targets.remove(target)
-            if numbers := next((n for n in target.later if n[-1] > self.count), None):
-                self.targets.append(Target(numbers, later=target.later, is_repeat=True))
+        finished = [window for window in self.planned if window.numbers[-1] <= self.count]
+        for window in finished:
+            self.planned.remove(window)
+            if numbers := next((n for n in window.later if n[-1] > self.count), None):
+                self.planned.append(PlannedWindow(numbers, later=window.later, is_repeat=True))
         self.next_step = self._first_after(self.count)
         return finished

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 
 from kerasprof.clocks.time_series import TimeSeries
 from kerasprof.config.windows import Window
+from kerasprof.engine.schedule import PlannedWindow, Schedule
 from kerasprof.errors import warn
-from kerasprof.hooks.schedule import Schedule, Target
 from kerasprof.profile import Profile
 from kerasprof.records.step_numbers import describe_steps
 
 
 class Notices:
+    """Remembers what one profiler has told the user, so that nothing is said twice."""
+
     def __init__(self) -> None:
         self._told: set[object] = set()
 
@@ -21,13 +23,18 @@ class Notices:
         self._told.add(about)
         return is_new
 
-    def unreached(self, phase: str, target: Target, steps: int) -> None:
-        if target.is_repeat or target.only_if_alone or target.replaces or not self.is_news(target):
+    def unreached(self, phase: str, planned: PlannedWindow, steps: int) -> None:
+        if (
+            planned.is_repeat
+            or planned.only_if_alone
+            or planned.replaces
+            or not self.is_news(planned)
+        ):
             return
-        what = "won't all be traced" if target.numbers[0] <= steps else "won't be traced"
+        what = "won't all be traced" if planned.numbers[0] <= steps else "won't be traced"
         warn(
             f"this run has {steps} {phase} step{'s' * (steps != 1)}, so "
-            f"{describe_steps(target.numbers)} {what}, unless later calls get there. "
+            f"{describe_steps(planned.numbers)} {what}, unless later calls get there. "
             "Choose earlier steps, or run for longer."
         )
 
@@ -51,11 +58,27 @@ class Notices:
                 f"{' and '.join(ran)} ran, so nothing was traced. If that isn't meant, change `phase`."
             )
 
-    def shared_execution(self, target: Target) -> None:
+    def shared_execution(self, planned: PlannedWindow) -> None:
         if self.is_news("shared execution"):
             warn(
-                f"{describe_steps(target.numbers)} ran together with another window's steps, "
+                f"{describe_steps(planned.numbers)} ran together with another window's steps, "
                 "and went into that profile. Move the windows further apart."
+            )
+
+    def left_to_another_tracer(self, planned: PlannedWindow, why: str) -> None:
+        if not planned.only_if_alone and self.is_news("another tracer"):
+            warn(
+                f"{why} during {describe_steps(planned.numbers)}, so kerasprof leaves those steps "
+                "to it. Keras's `profile_batch`, a second profiler and your own tracer each need "
+                "steps of their own."
+            )
+
+    def all_passed(self, phase: str, steps: int, model: object) -> None:
+        if self.is_news(("passed", phase, model)):
+            warn(
+                f"this profiler has counted {steps} {phase} step{'s' * (steps != 1)} already and "
+                "its windows have passed, so this call isn't traced and `profile` stays the "
+                "earlier one. Make a new profiler to start again at step 1."
             )
 
     def slower_later(self, profile: Profile, step_times: TimeSeries) -> None:

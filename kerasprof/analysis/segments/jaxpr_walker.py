@@ -1,20 +1,18 @@
 """Walk a jaxpr into its calls, scans, loops and taken branches."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kerasprof.analysis.needed_ops import needed_nodes
-from kerasprof.backends.jax.scopes import tensor_of, traced_calls
+from kerasprof.capture.listings import Equation, JaxCall, Jaxpr
 from kerasprof.traces.annotations import join
-from kerasprof.traces.marks import Owner, Resolver, is_gradient
+from kerasprof.traces.marks import SERIAL, Owner, Resolver, is_gradient
 from kerasprof.traces.program import LayerCall, Node, Program, Tensor
 from kerasprof.traces.program_builder import ProgramBuilder, shares_of_branches
 
-SERIAL = re.compile(r"\.kp\d+c(\d+)")
-_LOOK_AHEAD = 100
-_CALLED = ("jaxpr", "call_jaxpr", "fun_jaxpr")
+LOOK_AHEAD = 100
+"""A call with no op of its own has a serial number at most this far past one that has an op."""
 
 
 class _Where(NamedTuple):
@@ -24,7 +22,17 @@ class _Where(NamedTuple):
 
 
 class JaxprWalker:
-    def __init__(self, resolve: Resolver, branch_runs: Mapping[tuple[str, int], int]) -> None:
+    """Lays the jaxprs that one step ran out as one `Program`."""
+
+    def __init__(
+        self,
+        jaxprs: Mapping[int, Jaxpr],
+        traced_calls: Mapping[int, JaxCall],
+        resolve: Resolver,
+        branch_runs: Mapping[tuple[str, int], int],
+    ) -> None:
+        self._jaxprs = jaxprs
+        self._traced_calls = traced_calls
         self._builder = ProgramBuilder()
         self._resolve = resolve
         self._branch_runs = branch_runs
@@ -34,9 +42,9 @@ class JaxprWalker:
         self._op_by_op: set[int] = set()
         """Calls that were traced, and then run with each op as a program of its own."""
 
-    def add(self, jaxpr: Any, scope: str, entries: int) -> None:
-        """One run of a whole program, called inside the annotations `scope`."""
-        inputs = [self._new(var) for var in _open(jaxpr).invars]
+    def add(self, jaxpr: int, scope: str, entries: int) -> None:
+        """Add one run of a whole program, which was called inside the annotations `scope`."""
+        inputs = self._new(self._jaxprs[jaxpr].inputs)
         self._arguments += inputs
         if not is_gradient(scope):
             self._op_by_op.update(map(int, SERIAL.findall(scope)))
@@ -53,46 +61,44 @@ class JaxprWalker:
         program.calls = self._calls(program)
         return program
 
-    def _new(self, var: Any) -> Tensor:
-        return tensor_of(var.aval, self._builder.new_id())
+    def _new(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [Tensor(t.shape, t.dtype, self._builder.new_id()) for t in tensors]
 
-    def _walk(self, jaxpr: Any, inputs: Sequence[Tensor], where: _Where) -> list[Tensor]:
-        jaxpr = _open(jaxpr)
+    def _walk(self, key: int, inputs: Sequence[Tensor], where: _Where) -> list[Tensor]:
+        jaxpr = self._jaxprs[key]
         # Where a call's operands aren't its jaxpr's own, its constants come first.
-        ids = {var: t.id for var, t in zip(reversed(jaxpr.invars), reversed(inputs), strict=False)}
+        ids = {v.id: t.id for v, t in zip(reversed(jaxpr.inputs), reversed(inputs), strict=False)}
 
-        def read(var: Any) -> Tensor:
-            return tensor_of(var.aval, 0 if hasattr(var, "val") else ids.get(var, 0))
+        def read(variables: Sequence[Tensor]) -> list[Tensor]:
+            return [Tensor(v.shape, v.dtype, ids.get(v.id, 0)) for v in variables]
 
         opened: set[str] = set()
-        for eqn in jaxpr.eqns:
-            names = str(eqn.source_info.name_stack)
-            inner = where._replace(scope=join(where.scope, names))
-            for serial in () if is_gradient(inner.scope) else set(SERIAL.findall(names)) - opened:
+        for eqn in jaxpr.equations:
+            inner = where._replace(scope=join(where.scope, eqn.scope))
+            serials = () if is_gradient(inner.scope) else set(SERIAL.findall(eqn.scope)) - opened
+            for serial in serials:
                 opened.add(serial)
                 # A stand-in, for the builder to count with the loops and branches around it.
                 self._builder.program.calls.append(LayerCall(Owner("", (int(serial),)), (), ()))
-            outputs = self._equation(eqn, [read(var) for var in eqn.invars], inner)
-            ids.update((var, tensor.id) for var, tensor in zip(eqn.outvars, outputs, strict=False))
-        return [read(var) for var in jaxpr.outvars]
+            outputs = self._equation(eqn, read(eqn.inputs), inner)
+            ids.update((v.id, tensor.id) for v, tensor in zip(eqn.outputs, outputs, strict=False))
+        return read(jaxpr.outputs)
 
-    def _equation(self, eqn: Any, inputs: list[Tensor], where: _Where) -> list[Tensor]:
-        name, params = eqn.primitive.name, eqn.params
-        if name == "scan":
+    def _equation(self, eqn: Equation, inputs: list[Tensor], where: _Where) -> list[Tensor]:
+        if eqn.primitive == "scan":
             return self._scan(eqn, inputs, where)
-        if name == "while":
+        if eqn.primitive == "while":
             return self._while(eqn, inputs, where)
-        if name == "cond":
+        if eqn.primitive == "cond":
             return self._cond(eqn, inputs, where)
-        called = next((params[key] for key in _CALLED if hasattr(params.get(key), "eqns")), None)
-        if called is not None and not name.startswith(("reduce", "pallas", "scatter")):
+        if eqn.bodies:
             start = self._builder.bookmark()
-            outputs = self._walk(called, inputs, where)
-            if name == "shard_map":
-                self._builder.scale(start, math.prod(params["mesh"].shape.values()))
+            outputs = self._walk(eqn.bodies[0], inputs, where)
+            if eqn.primitive == "shard_map":
+                self._builder.scale(start, eqn.attrs["devices"])
             return outputs
-        outputs = [self._new(var) for var in eqn.outvars]
-        self._add_node(name, inputs, outputs, where, params, effect=bool(eqn.effects))
+        outputs = self._new(eqn.outputs)
+        self._add_node(eqn.primitive, inputs, outputs, where, eqn.attrs, effect=eqn.has_effects)
         return outputs
 
     def _add_node(
@@ -119,7 +125,7 @@ class JaxprWalker:
 
     def _loop(
         self,
-        body: Any,
+        body: int,
         fixed: list[Tensor],
         states: list[Tensor],
         sliced: list[Tensor],
@@ -135,17 +141,11 @@ class JaxprWalker:
         builder.repeat(start, trips, carried, [tensor.id for tensor in results[len(states) :]])
         return results
 
-    def _scan(self, eqn: Any, inputs: list[Tensor], where: _Where) -> list[Tensor]:
-        params = eqn.params
-        if "num_consts" in params:
-            fixed, carried = params["num_consts"], params["num_carry"]
-        else:
-            fixed, carried = (len(group) for group in params["ft_in"].unpack()[:2])
+    def _scan(self, eqn: Equation, inputs: list[Tensor], where: _Where) -> list[Tensor]:
+        fixed, carried, trips = eqn.attrs["fixed"], eqn.attrs["carried"], eqn.attrs["length"]
         states, sliced = inputs[fixed : fixed + carried], inputs[fixed + carried :]
-        results = self._loop(
-            params["jaxpr"], inputs[:fixed], states, sliced, params["length"], where
-        )
-        stacked = [self._new(var) for var in eqn.outvars[carried:]]
+        results = self._loop(eqn.bodies[0], inputs[:fixed], states, sliced, trips, where)
+        stacked = self._new(eqn.outputs[carried:])
         for result, output in zip(results[carried:], stacked, strict=True):
             self._add_node("scan", [result], [output], where, {})
         return [*results[:carried], *stacked]
@@ -154,21 +154,17 @@ class JaxprWalker:
         runs = self._branch_runs.get((join(where.scope, name), branch))
         return runs / where.entries if runs is not None and where.entries else None
 
-    def _while(self, eqn: Any, inputs: list[Tensor], where: _Where) -> list[Tensor]:
-        first, fixed = eqn.params["cond_nconsts"], eqn.params["body_nconsts"]
+    def _while(self, eqn: Equation, inputs: list[Tensor], where: _Where) -> list[Tensor]:
+        first, fixed = eqn.attrs["cond_nconsts"], eqn.attrs["body_nconsts"]
         trips = self._observed("while", 0, where)
         states = inputs[first + fixed :]
-        return self._loop(
-            eqn.params["body_jaxpr"], inputs[first : first + fixed], states, [], trips, where
-        )
+        return self._loop(eqn.bodies[0], inputs[first : first + fixed], states, [], trips, where)
 
-    def _cond(self, eqn: Any, inputs: list[Tensor], where: _Where) -> list[Tensor]:
-        builder, branches = self._builder, eqn.params["branches"]
-        shares = shares_of_branches(
-            [self._observed("cond", i, where) for i in range(len(branches))]
-        )
-        outputs = [self._new(var) for var in eqn.outvars]
-        for branch, share in zip(branches, shares, strict=True):
+    def _cond(self, eqn: Equation, inputs: list[Tensor], where: _Where) -> list[Tensor]:
+        builder = self._builder
+        observed = [self._observed("cond", i, where) for i in range(len(eqn.bodies))]
+        outputs = self._new(eqn.outputs)
+        for branch, share in zip(eqn.bodies, shares_of_branches(observed), strict=True):
             start = builder.bookmark()
             inner = where._replace(entries=share and where.entries and share * where.entries)
             results = self._walk(branch, inputs[1:], inner) if share != 0 else []
@@ -184,10 +180,10 @@ class JaxprWalker:
         has_ops = self._runs.keys() | self._op_by_op
         runs = {serial: count for serial, count in self._runs.items() if serial in needed}
         runs |= dict.fromkeys(self._op_by_op, 1)
-        with_ops = {_layer(traced_calls[s].scope) for s in has_ops if s in traced_calls}
+        with_ops = {_layer(self._traced_calls[s].scope) for s in has_ops if s in self._traced_calls}
         # A call's serial number comes after its caller's, and before the next step's.
-        for serial in range(min(runs, default=0), max(has_ops, default=-_LOOK_AHEAD) + _LOOK_AHEAD):
-            call = traced_calls.get(serial)
+        for serial in range(min(runs, default=0), max(has_ops, default=-LOOK_AHEAD) + LOOK_AHEAD):
+            call = self._traced_calls.get(serial)
             if (
                 call
                 and serial not in has_ops
@@ -196,8 +192,8 @@ class JaxprWalker:
             ):
                 runs[serial] = runs[call.parent]
         calls = []
-        for serial in sorted(runs.keys() & traced_calls.keys()):
-            call = traced_calls[serial]
+        for serial in sorted(runs.keys() & self._traced_calls.keys()):
+            call = self._traced_calls[serial]
             if (owner := self._resolve(call.scope)) and owner.layers:
                 inputs = (
                     call.inputs if call.parent else tuple(map(self._argument_like, call.inputs))
@@ -221,10 +217,6 @@ def _most_runs(stand_ins: Sequence[LayerCall]) -> dict[int, float | None]:
 
 def _layer(scope: str) -> str:
     return re.sub(r"c\d+$", "", scope.rpartition(".kp")[2])
-
-
-def _open(jaxpr: Any) -> Any:
-    return getattr(jaxpr, "jaxpr", jaxpr)
 
 
 def _pair_gradients(nodes: list[Node]) -> None:

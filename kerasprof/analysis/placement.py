@@ -1,41 +1,11 @@
-"""A model's layers as plain records, and which rows an op counts toward."""
+"""Which part of the step, and which layers' rows, an op counts toward."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 from functools import cache
 
-from kerasprof.records.profile import Weight
+from kerasprof.capture.model_tree import ModelTree
 from kerasprof.traces.marks import UNATTRIBUTED, Owner, without_marks
-
-
-@dataclass
-class LayerInfo:
-    number: int
-    """What its marks carry."""
-    path: str
-    name: str
-    type: str
-    parent: int | None
-    """The number of the layer above it at its first path."""
-    weights: tuple[Weight, ...] | None = ()
-    """Those that it is the first to hold. `None` where only a trace tells of the layer."""
-    params: int | None = None
-    """With those of the layers inside it, as for the sizes below."""
-    trainable_params: int | None = None
-    weight_bytes: int | None = None
-    gradient_bytes: int | None = None
-    optimizer_bytes: int | None = None
-    source: str | None = None
-
-
-@dataclass
-class ModelTree:
-    """`root` stands for the model, or for all the models of a loop."""
-
-    root: LayerInfo
-    layers: list[LayerInfo] = field(default_factory=list)
-    knows_optimizer: bool = False
 
 
 class Placement:

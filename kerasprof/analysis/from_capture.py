@@ -1,0 +1,76 @@
+"""From a `Capture` to its profile. This needs no framework, so it can run in any process."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kerasprof.analysis.build import build_profile
+from kerasprof.analysis.peaks import add_peaks
+from kerasprof.analysis.plain_scopes import model_resolver
+from kerasprof.analysis.recording import Recording, Segment
+from kerasprof.analysis.segments.jax import JaxReader
+from kerasprof.analysis.segments.tensorflow import TensorFlowReader
+from kerasprof.analysis.segments.torch import TorchReader
+from kerasprof.analysis.setting import add_setting
+from kerasprof.capture.capture import Capture, RunSummary
+from kerasprof.capture.listings import ClockListing, JaxListing, TensorFlowListing, TorchListing
+from kerasprof.collector import collector_paused
+from kerasprof.records import unknowns
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.step_numbers import describe_steps
+from kerasprof.traces.records import Trace
+
+
+@collector_paused()
+def profile_of(capture: Capture) -> ProfileRecord:
+    setting = capture.setting
+    profile = build_profile(
+        Recording(
+            phase=capture.phase,
+            tree=capture.tree,
+            segments=list(_segments(capture)),
+            hand_written=capture.phase == "custom",
+            backend=setting.backend,
+        )
+    )
+    profile.created, profile.partial = capture.created, capture.partial
+    add_setting(profile, setting)
+    add_summary(profile, capture.summary)
+    if not capture.sees_untraced_steps:
+        profile.unknown[unknowns.UNTRACED_TIMES] = (
+            "a call returns before the device is done, and kerasprof doesn't wait outside a window. "
+            "So the run's steps may count only the time to queue them"
+        )
+    numbers = [step.number for step in profile.steps]
+    profile.cold = numbers[:1] == [1]
+    if set(numbers) - set(capture.planned_steps):
+        profile.notes.append(
+            "steps_per_execution runs several batches at once, so the window was widened from "
+            f"{describe_steps(capture.planned_steps)} to {describe_steps(numbers)}. "
+            "Figures are per batch."
+        )
+    profile.notes += capture.notes
+    return profile
+
+
+def add_summary(profile: ProfileRecord, summary: RunSummary) -> None:
+    profile.run, profile.untraced_step_ms = summary.run, summary.untraced_step_ms
+    add_peaks(profile, summary.peaks)
+
+
+def _segments(capture: Capture) -> Iterator[Segment]:
+    resolve = model_resolver(capture.tree)
+    readers: dict[type, Any] = {
+        TensorFlowListing: TensorFlowReader(resolve),
+        JaxListing: JaxReader(resolve),
+        TorchListing: TorchReader(resolve),
+    }
+    for run in capture.runs:
+        listing = run.listing
+        if isinstance(listing, ClockListing):
+            trace = Trace(steps=listing.steps, spans=listing.spans, blind=listing.why_no_ops)
+            yield Segment(trace, run.executions)
+            continue
+        assert run.trace is not None
+        segment = readers[type(listing)].read(run.trace.path.read_bytes(), listing, run.executions)
+        segment.programs |= run.programs_apart
+        yield segment

@@ -1,0 +1,54 @@
+"""Which peaks a profile's ops are held against."""
+
+from collections.abc import Iterable
+
+from kerasprof.capture.capture import KnownPeaks
+from kerasprof.records import unknowns
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.resources import ANY_DTYPE, Peaks
+
+_MEASURED_DTYPES = ("float64", "float32", "float16", "bfloat16")
+
+
+def dtypes_to_measure(used: Iterable[str]) -> list[str]:
+    return sorted({"float32", *set(used).intersection(_MEASURED_DTYPES)})
+
+
+def dtypes_in(profile: ProfileRecord) -> set[str]:
+    return {op.dtype for op in profile.counted_ops if op.flops or op.elementwise_flops}
+
+
+def add_peaks(profile: ProfileRecord, known: KnownPeaks | None) -> None:
+    """Calling it again, once more peaks are known, replaces what it added."""
+    if known is None:
+        profile.unknown[unknowns.DEVICE_PEAKS] = "the config has `peaks: false`"
+        return
+    if not profile.counted_ops:
+        return
+    used = dtypes_in(profile)
+    dtypes = dtypes_to_measure(used)
+    given = dict(known.given_flops)
+    if (rate := given.pop(ANY_DTYPE, None)) is not None:
+        given = dict.fromkeys([*dtypes, *used], rate) | given
+    # Another machine's rates are never filled up with this one's.
+    flops = given or {dtype: known.flops[dtype] for dtype in dtypes if dtype in known.flops}
+    bandwidth = known.given_bandwidth or known.bandwidth
+    if not (flops and bandwidth):
+        profile.unknown[unknowns.DEVICE_PEAKS] = (
+            f"measuring them failed ({known.failure})"
+            if known.failure
+            else "they are measured when the run ends"
+        )
+        return
+    profile.unknown.pop(unknowns.DEVICE_PEAKS, None)
+    is_given, is_all_given = given or known.given_bandwidth, given and known.given_bandwidth
+    profile.peaks = Peaks(
+        device=known.given_device or ("the config's device" if is_all_given else known.device),
+        flops_per_second=flops,
+        bytes_per_second=bandwidth,
+        source="config" if is_given else "measured",
+    )
+    other = "memory bandwidth" if given else "peak FLOP/s"
+    note = f"The config gives no {other}, so this machine's was measured."
+    if is_given and not is_all_given and note not in profile.notes:
+        profile.notes.append(note)

@@ -1,0 +1,41 @@
+"""What a profile says about where and how its model ran."""
+
+from dataclasses import replace
+
+from kerasprof.analysis.build import forget_op_times
+from kerasprof.capture.capture import Setting
+from kerasprof.records import unknowns
+from kerasprof.records.profile import Device, ProfileRecord
+from kerasprof.records.resources import HOST
+
+
+def add_setting(profile: ProfileRecord, setting: Setting) -> None:
+    profile.backend, profile.input_source = setting.backend, setting.input_source
+    profile.versions |= setting.versions
+    profile.settings |= setting.options
+    profile.notes += setting.notes
+    accelerators, layout = setting.accelerators, setting.layout
+    profile.worker, profile.workers = layout.worker, layout.workers
+    profile.replicas, profile.figures_for = layout.replicas, layout.figures_for
+    for name, device in profile.devices.items():
+        profile.devices[name] = replace(
+            device, description=accelerators.get(name, device.description)
+        )
+    used = [name for name in profile.devices if name != HOST]
+    if accelerators and not used and profile.steps and layout.is_on_accelerator:
+        used = [next(iter(accelerators))]
+        _without_accelerator_times(profile, used[0], accelerators[used[0]])
+    profile.device = (
+        ", ".join(used or (list(accelerators)[:1] if not profile.steps else [])) or HOST
+    )
+
+
+def _without_accelerator_times(profile: ProfileRecord, name: str, description: str) -> None:
+    """The host's launches are no measure of what the device did."""
+    profile.unknown[unknowns.TIME_BY_LAYER] = (
+        f"{name} is in use, but its tracer gave nothing. Install CUPTI (it comes with the "
+        "framework's CUDA packages), allow GPU profiling (the driver's "
+        "NVreg_RestrictProfilingToAdminUsers=0), and close other GPU profilers"
+    )
+    forget_op_times(profile)
+    profile.devices = {name: Device(None, None, None, description=description)}

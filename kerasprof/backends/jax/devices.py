@@ -1,0 +1,53 @@
+"""JAX's devices, and Keras's distribution over them."""
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import keras
+
+from kerasprof.backends.jax import fence
+from kerasprof.backends.protocol import Devices
+from kerasprof.capture.capture import Layout
+from kerasprof.engine.ports import Scope
+
+
+class JaxDevices(Devices):
+    """A step returns before its work is done, on a CPU too."""
+
+    @property
+    def asynchronous(self) -> bool:
+        return True
+
+    def wait(self, result: Any = None) -> None:
+        if result is None:
+            fence.wait_for_queues()
+        for array in jax.live_arrays() if result is None else [result]:
+            # One may be donated meanwhile, and a failed step's error is the user's to meet.
+            with contextlib.suppress(RuntimeError):
+                array.block_until_ready()
+
+    def at_once(self) -> Scope:
+        return jax.core.eval_context()
+
+    def accelerators(self) -> dict[str, str]:
+        devices = [device for device in jax.local_devices() if device.platform != "cpu"]
+        return {
+            f"{'TPU' if device.platform == 'tpu' else 'GPU'}:{i}": device.device_kind
+            for i, device in enumerate(devices)
+        }
+
+    def layout(self, models: Sequence[Any]) -> Layout:
+        replicas = 1
+        if (distribution := keras.distribution.distribution()) is not None:
+            mesh = distribution.device_mesh
+            sizes = dict(zip(mesh.axis_names, mesh.shape, strict=True))
+            replicas = int(sizes.get(distribution.batch_dim_name, 1))
+        return Layout(
+            worker=jax.process_index(),
+            workers=jax.process_count(),
+            replicas=replicas,
+            figures_for="global" if replicas > 1 else "",
+            is_on_accelerator=bool(self.accelerators()),
+        )

@@ -1,0 +1,56 @@
+"""TensorFlow's devices and distribution strategies."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from kerasprof.backends.protocol import Devices, whose_batch
+from kerasprof.capture.capture import Layout
+from kerasprof.engine.ports import Scope
+
+
+class TensorFlowDevices(Devices):
+    """A step returns before its work is done only on a GPU."""
+
+    fetches_its_batches = True
+
+    @cached_property
+    def asynchronous(self) -> bool:
+        return bool(self.accelerators())
+
+    def wait(self, result: Any = None) -> None:
+        if self.asynchronous:
+            tf.test.experimental.sync_devices()
+
+    def at_once(self) -> Scope:
+        return tf.init_scope()
+
+    def accelerators(self) -> dict[str, str]:
+        return {
+            f"GPU:{i}": tf.config.experimental.get_device_details(gpu).get("device_name", "GPU")
+            for i, gpu in enumerate(tf.config.get_visible_devices("GPU"))
+        }
+
+    def layout(self, models: Sequence[Any]) -> Layout:
+        weights = [weight.value for model in models for weight in model.weights[:1]]
+        strategies = filter(None, (getattr(w, "distribute_strategy", None) for w in weights))
+        strategy = next(strategies, None) or tf.distribute.get_strategy()
+        worker, workers = _rank(getattr(strategy, "cluster_resolver", None))
+        return Layout(
+            worker=worker,
+            workers=workers,
+            replicas=strategy.num_replicas_in_sync,
+            figures_for=whose_batch(workers, strategy.num_replicas_in_sync),
+            is_on_accelerator=bool(self.accelerators()) and any("GPU" in w.device for w in weights),
+        )
+
+
+def _rank(resolver: Any) -> tuple[int, int]:
+    """This process's place among the workers, of which a chief is the first, and their number."""
+    if resolver is None or resolver.task_type not in ("chief", "worker"):
+        return 0, 1
+    jobs = resolver.cluster_spec().as_dict()
+    chiefs, workers = len(jobs.get("chief", ())), len(jobs.get("worker", ()))
+    return resolver.task_id + chiefs * (resolver.task_type == "worker"), max(chiefs + workers, 1)

@@ -1,0 +1,105 @@
+"""A `Capture`: all that one profile is made from. It holds no model, graph or jaxpr."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from kerasprof.capture.listings import Listing
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.capture.trace_file import TraceFile
+from kerasprof.records.run import Run
+from kerasprof.traces.program import Program
+
+
+class Execution(NamedTuple):
+    """One call of the step function: one batch, or `steps_per_execution` of them."""
+
+    number: int
+    """The number of its first step."""
+    epoch: int | None = None
+    batches: int = 1
+
+
+@dataclass(frozen=True)
+class TracerRun:
+    """What the tracer recorded from one start to the next stop."""
+
+    executions: list[Execution]
+    listing: Listing
+    trace: TraceFile | None = None
+    programs_apart: dict[int, list[Program]] = field(default_factory=dict)
+    """By step, the ops of a model whose compiler hides them, listed as `analyze` lists them."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a batch is spread over workers and devices."""
+
+    worker: int = 0
+    workers: int = 1
+    replicas: int = 1
+    figures_for: str = ""
+    """As `Profile.figures_for`."""
+    is_on_accelerator: bool = False
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and how the model ran."""
+
+    backend: str
+    versions: dict[str, str] = field(default_factory=dict)
+    options: dict[str, str] = field(default_factory=dict)
+    """As `Profile.settings`."""
+    input_source: str | None = None
+    accelerators: dict[str, str] = field(default_factory=dict)
+    """What each accelerator is, by its short name, such as `GPU:0`."""
+    layout: Layout = Layout()
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class KnownPeaks:
+    """The peaks that the config gives, and those that were measured on this machine so far."""
+
+    given_device: str | None
+    given_flops: dict[str, float]
+    given_bandwidth: float | None
+    device: str
+    flops: dict[str, float]
+    bandwidth: float | None
+    failure: str = ""
+    """Why measuring failed, if it did."""
+
+
+@dataclass(frozen=True)
+class RunSummary:
+    """What the run around a window adds to its profile. It is renewed when the run ends."""
+
+    run: Run | None = None
+    untraced_step_ms: float | None = None
+    peaks: KnownPeaks | None = None
+    """`None` if the config turns peaks off."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """One window's traces, programs and model, from which its profile can be made anywhere."""
+
+    id: str
+    """The same for every capture of one window. A later one has all the runs of an earlier one."""
+    phase: str
+    planned_steps: tuple[int, ...]
+    runs: tuple[TracerRun, ...]
+    tree: ModelTree
+    setting: Setting
+    summary: RunSummary
+    created: str
+    partial: bool = False
+    replaces: str | None = None
+    """The id of the cold profile that stood in for this one."""
+    sees_untraced_steps: bool = True
+    notes: tuple[str, ...] = ()
+
+    @property
+    def trace_bytes(self) -> int:
+        return sum(run.trace.path.stat().st_size for run in self.runs if run.trace)

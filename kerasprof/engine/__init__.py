@@ -1,0 +1,1 @@
+"""When to trace, and what becomes of each window. It imports no framework."""

@@ -1,0 +1,62 @@
+"""What a profiler keeps about one phase from call to call."""
+
+from collections.abc import Sequence
+
+from kerasprof.clocks.run_clock import RunClock
+from kerasprof.config.windows import Window
+from kerasprof.engine.ports import Machine
+from kerasprof.engine.schedule import PlannedWindow, Schedule
+from kerasprof.engine.window_run import WindowRun
+
+NEAR_A_WINDOW = 50
+"""Within this many steps of a window, calls from several threads take turns."""
+
+
+class Phase:
+    """The step count, the clock and the open windows of training, of evaluation or of prediction."""
+
+    def __init__(self, name: str, windows: Sequence[Window], machine: Machine) -> None:
+        self.name = name
+        self.has_windows = bool(windows)
+        self.schedule = Schedule(windows)
+        self.clock = RunClock(machine.now)
+        self.model: int | None = None
+        """The number of the model that it last traced. The model itself is free to go."""
+        self._machine = machine
+        self._windows: dict[PlannedWindow, WindowRun] = {}
+        self._missed = 0
+
+    @property
+    def windows(self) -> list[WindowRun]:
+        """Those that have begun and are not yet closed."""
+        return list(self._windows.values())
+
+    @property
+    def is_near_a_window(self) -> bool:
+        schedule = self.schedule
+        return bool(schedule.waiting) or schedule.next_step - schedule.count <= NEAR_A_WINDOW
+
+    def open_window(self, planned: PlannedWindow) -> WindowRun:
+        if planned not in self._windows:
+            self._windows[planned] = WindowRun(planned, self.name, self._machine.new_tracer())
+        return self._windows[planned]
+
+    def window(self, planned: PlannedWindow | None) -> WindowRun | None:
+        return None if planned is None else self._windows.get(planned)
+
+    def close_window(self, window: WindowRun) -> None:
+        """Let go of its traces."""
+        self._windows.pop(window.planned, None)
+
+    def miss_call(self) -> None:
+        """A call on another thread went by unfollowed. It is counted as a step later."""
+        self._missed += 1
+
+    def begin_call(self, starts_run: bool, since: float | None) -> None:
+        if starts_run:
+            self.clock = RunClock(self._machine.now)
+        if self._missed:
+            room = self.schedule.next_step - self.schedule.count - NEAR_A_WINDOW
+            self.schedule.count += int(max(0, min(self._missed, room)))
+            self._missed = 0
+        self.clock.start(since)

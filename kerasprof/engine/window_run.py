@@ -1,0 +1,144 @@
+"""One window, from its first traced step to its capture."""
+
+import secrets
+from dataclasses import replace
+from datetime import datetime
+from enum import Enum, auto
+
+from kerasprof.capture.capture import Capture, Execution, RunSummary, Setting, TracerRun
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.engine.ports import Scope, Subject, Tracer, TracerBusy, TracerListener
+from kerasprof.engine.schedule import PlannedWindow
+
+
+class WindowState(Enum):
+    """Where a window stands. The last three are final."""
+
+    PENDING = auto()
+    """No step has been traced yet."""
+    TRACING = auto()
+    PAUSED = auto()
+    """The tracer is off, as during validation or between two calls, and may start again."""
+    DONE = auto()
+    """Its last step has run."""
+    CUT = auto()
+    """It ended early, because another model or another tracer took over."""
+    REFUSED = auto()
+    """It found the tracer in use."""
+
+
+class WindowRun:
+    """Owns one window's tracer, and what each run of that tracer has recorded."""
+
+    def __init__(self, planned: PlannedWindow, phase: str, tracer: Tracer) -> None:
+        self.planned = planned
+        self.id = secrets.token_hex(6)
+        self.tracer = tracer
+        self._phase = phase
+        self._state = WindowState.PENDING
+        self._runs: list[TracerRun] = []
+        self._runs_reported = 0
+        self._executions: list[Execution] = []
+        self._step: Scope | None = None
+        self._description: tuple[ModelTree, Setting] | None = None
+        self._revision: object = None
+        self._notes: dict[str, None] = {}
+
+    @property
+    def state(self) -> WindowState:
+        return self._state
+
+    @property
+    def can_start(self) -> bool:
+        return self._state in (WindowState.PENDING, WindowState.PAUSED)
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self._runs or self._executions)
+
+    @property
+    def has_unreported_steps(self) -> bool:
+        return len(self._runs) > self._runs_reported
+
+    def note(self, line: str) -> None:
+        """Have the profile say this."""
+        self._notes[line] = None
+
+    def start(self, subject: Subject, listener: TracerListener) -> None:
+        """Start the tracer. The window is refused if somebody else has it."""
+        if self._runs and subject.revision != self._revision:
+            self.note(
+                "The model was compiled again inside this window, so these figures are a mean "
+                "over two programs. Trace steps on one side of `compile`."
+            )
+        self._revision = subject.revision
+        try:
+            self.tracer.start(listener)
+            self._state = WindowState.TRACING
+        except TracerBusy:
+            self._state = WindowState.REFUSED
+
+    def open_step(self, number: int) -> None:
+        self._step = self.tracer.step(self._phase, number)
+        self._step.__enter__()
+
+    def close_step(self, execution: Execution | None) -> None:
+        """End the step's annotation. With no `execution`, the step isn't reported."""
+        step, self._step = self._step, None
+        if step is not None:
+            step.__exit__(None, None, None)
+        if execution is not None:
+            self._executions.append(execution)
+
+    def stop(self, subject: Subject, describe_anew: bool) -> None:
+        """Stop the tracer and keep its finished steps. A step that is still open is given up."""
+        executions, self._executions = self._executions, []
+        try:
+            self.close_step(None)
+            if executions:
+                if describe_anew or self._description is None:
+                    self._description = subject.describe(self._phase)
+                run = self.tracer.stop(executions, self._description[0])
+                apart = subject.programs_apart(self._phase)
+                numbers = {execution.number for execution in executions} & apart.keys()
+                self._runs.append(replace(run, programs_apart={n: apart[n] for n in numbers}))
+        finally:
+            self._state = WindowState.PAUSED
+            self.tracer.cancel()
+
+    def abandon(self) -> None:
+        """Stop the tracer, and forget the steps since it started."""
+        self._executions, self._state = [], WindowState.CUT
+        try:
+            self.close_step(None)
+        finally:
+            self.tracer.cancel()
+
+    def end(self, state: WindowState) -> None:
+        """Move to a final state, unless it is in one."""
+        if self.can_start:
+            self._state = state
+
+    def capture(
+        self, summary: RunSummary, partial: bool, replaces: str | None, is_asynchronous: bool
+    ) -> Capture:
+        assert self._description is not None
+        tree, setting = self._description
+        has_step_times = bool(summary.run and summary.run.step_times) or setting.input_source
+        return Capture(
+            id=self.id,
+            phase=self._phase,
+            planned_steps=self.planned.numbers,
+            runs=tuple(self._runs),
+            tree=tree,
+            setting=setting,
+            summary=summary,
+            created=datetime.now().astimezone().isoformat(timespec="milliseconds"),
+            partial=partial,
+            replaces=replaces,
+            sees_untraced_steps=bool(has_step_times) or not is_asynchronous,
+            notes=tuple(self._notes),
+        )
+
+    def mark_reported(self) -> None:
+        self._runs_reported = len(self._runs)

@@ -1,0 +1,165 @@
+"""The live Keras models of one call, as the engine and the marks see them."""
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import keras
+
+from kerasprof.analysis.flops.registry import captured_attrs
+from kerasprof.backends import current_backend
+from kerasprof.backends.patches import Patches, missing
+from kerasprof.capture.capture import Setting
+from kerasprof.capture.model_tree import ModelTree
+from kerasprof.clocks.run_clock import Compilation
+from kerasprof.engine.call import Call
+from kerasprof.hooks.analyze import static_program
+from kerasprof.hooks.marking import marking
+from kerasprof.live_model.describe_model import describe_models
+from kerasprof.live_model.input_specs import specs_of
+from kerasprof.live_model.layer_registry import number_of
+from kerasprof.live_model.setting import compute_dtypes, describe_setting
+from kerasprof.traces.program import Program
+
+_revisions: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_revision_counter = itertools.count(1)
+
+
+class WatchedModels:
+    """Keeps the marks on the models of one call, and describes them when a window needs it."""
+
+    def __init__(self, models: Sequence[Any]) -> None:
+        self.patches = Patches()
+        """What the hooks replace for this call. It is undone when the call ends."""
+        self.loaders: dict[str, dict[str, str]] = {}
+        """For each phase, what its batches come from."""
+        self.step_function_seconds = 0.0
+        self._given = list(models)
+        self._adopted: list[weakref.ref[Any]] = []
+        self._traced: dict[int, Any] = {}
+        self._compiled: Callable[[Compilation], None] | None = None
+        self._has_marks = True
+        self._batches: dict[int, list[Any]] = {}
+
+    @property
+    def models(self) -> list[Any]:
+        if not self._adopted:
+            return self._given
+        return [model for ref in self._adopted if (model := ref()) is not None]
+
+    @property
+    def has_marks(self) -> bool:
+        return self._has_marks
+
+    def adopt(self, model: Any, is_traced: bool) -> None:
+        """Follow a model that a block with none of its own has called. It may still be dropped."""
+        if not any(model is known for known in self.models):
+            self._adopted = [*map(weakref.ref, self.models), weakref.ref(model)]
+        if is_traced:
+            self._traced[id(model)] = model  # Until the window has described it.
+
+    def note_batches(self, step: int, batches: Any) -> None:
+        """Keep the shapes of a traced step's batches, for a model that can't be marked."""
+        with contextlib.suppress(Exception):  # Its FLOPs stay unknown.
+            inputs = [keras.utils.unpack_x_y_sample_weight(batch)[0] for batch in batches]
+            self._batches[step] = [specs_of(x) for x in inputs]
+
+    # For the marks.
+
+    def compiled(self, compilation: Compilation) -> None:
+        if self._compiled:
+            self._compiled(compilation)
+
+    def model_called(self, layers: frozenset[int]) -> None:
+        """A call of a model is no step here: the hooks tell the engine of those."""
+
+    # For the engine.
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(map(number_of, self.models))
+
+    @property
+    def revision(self) -> object:
+        # Keras makes this object anew in each `compile`.
+        configs = filter(None, (getattr(model, "_compile_config", None) for model in self.models))
+        return [_revisions.setdefault(config, next(_revision_counter)) for config in configs]
+
+    @property
+    def is_chief(self) -> bool:
+        return current_backend().devices.layout(self.models).worker == 0
+
+    def dtypes(self) -> set[str]:
+        return compute_dtypes(self.models)
+
+    def watch(self, compiled: Callable[[Compilation], None], may_compile: bool) -> None:
+        if self._compiled:
+            return
+        self._compiled, marks = compiled, current_backend().marks
+        self._has_marks = marks.can_mark(self.models)
+        if not self._has_marks:
+            marks.watch_unmarked(self.patches, compiled)
+            return
+        self.patches.on_undo(lambda: marking.remove(self))
+        marking.add(self)
+        if marks.are_needed(self.models, may_compile):
+            marking.put_on()
+
+    def prepare(self, phase: str) -> None:
+        for model in self.models:
+            current_backend().marks.prepare(model, phase)
+
+    def mark(self) -> None:
+        if self._has_marks:
+            marking.put_on()
+
+    def unmark(self) -> None:
+        self._traced.clear()
+        if not current_backend().marks.are_needed(self.models, first_call=True):
+            marking.take_off(self)
+
+    def describe(self, phase: str) -> tuple[ModelTree, Setting]:
+        models, loader = self.models, dict(self.loaders.get(phase, {}))
+        setting, source = describe_setting(models), loader.pop("source", None)
+        notes = []
+        if lacking := missing():
+            notes.append(
+                f"This version of the framework lacks {', '.join(lacking)}, so some "
+                "time may be unattributed. Upgrade kerasprof."
+            )
+        # `BackupAndRestore` sets this.
+        if phase == "train" and (epoch := getattr(models[0], "_initial_epoch", None)):
+            notes.append(
+                f"The run was resumed from a backup of epoch {epoch}. Step numbers count what this "
+                "profiler has seen, and not from the start of the first run."
+            )
+        return describe_models(models, marking.optimizers), replace(
+            setting, options=loader | setting.options, input_source=source, notes=tuple(notes)
+        )
+
+    def programs_apart(self, phase: str) -> dict[int, list[Program]]:
+        listed: dict[str, Program] = {}
+
+        def program(specs: Any) -> Program:
+            key = str([(s.shape, s.dtype) for s in keras.tree.flatten(specs) if s is not None])
+            if key not in listed:
+                listed[key] = static_program(self.models[0], specs, training=phase == "train")
+                for node in listed[key].nodes:
+                    node.attrs = captured_attrs(node.type, node.attrs)
+            return listed[key]
+
+        batches, self._batches, programs = self._batches, {}, {}
+        for step, specs in batches.items():
+            with contextlib.suppress(Exception):  # Its FLOPs stay unknown.
+                programs[step] = [*map(program, specs)]
+        return programs
+
+    def release(self) -> None:
+        self.patches.undo()
+        self._compiled = None
+
+
+KerasCall = Call[WatchedModels]

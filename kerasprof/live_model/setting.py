@@ -1,0 +1,36 @@
+"""Where and how a live model runs."""
+
+import platform
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+
+from kerasprof.backends import current_backend
+from kerasprof.capture.capture import Setting
+from kerasprof.live_model.layer_registry import family
+
+
+def describe_setting(models: Sequence[Any]) -> Setting:
+    backend = current_backend()
+    options = {}
+    for model in models[:1]:
+        if (optimizer := getattr(model, "optimizer", None)) is not None:
+            options["optimizer"] = type(getattr(optimizer, "inner_optimizer", optimizer)).__name__
+        options["steps_per_execution"] = str(getattr(model, "steps_per_execution", 1))
+        options["run_eagerly"] = str(bool(getattr(model, "run_eagerly", False))).lower()
+    options["data_format"] = keras.config.image_data_format()
+    versions = {"python": platform.python_version(), "keras": keras.__version__}
+    return Setting(
+        backend=backend.name,
+        versions=versions | backend.versions,
+        options=options,
+        accelerators=backend.devices.accelerators(),
+        layout=backend.devices.layout(models),
+    )
+
+
+def compute_dtypes(models: Sequence[Any]) -> set[str]:
+    """The dtypes that these models' layers, and any layer made from now on, compute in."""
+    dtypes = {layer.compute_dtype for model in models for layer in family(model)}
+    return dtypes | {keras.config.dtype_policy().compute_dtype}

@@ -1,0 +1,59 @@
+"""The protocol of an output, and what every output is given."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from kerasprof.capture.raw_traces import RawTrace
+from kerasprof.profile import Profile
+from kerasprof.records.storage import file_stem
+from kerasprof.views import Query
+from kerasprof.views.report.contents import Report, report_of
+
+
+@dataclass(eq=False)
+class Publication:
+    """One profile on its way through the sinks, with what they share."""
+
+    profile: Profile
+    views: Sequence[Query]
+    raw_traces: Sequence[RawTrace] = ()
+    """Their files are there only during `publish`."""
+    written: list[Path] = field(default_factory=list)
+    """The files that earlier sinks have written, for the console to name."""
+
+    @cached_property
+    def report(self) -> Report:
+        return report_of(self.profile, self.views)
+
+    @cached_property
+    def stem(self) -> str:
+        """What the names of its files begin with. The first file's sink may have to change it."""
+        return file_stem(self.profile)
+
+
+class Sink(Protocol):
+    """One destination for profiles. A subclass needs only `publish`.
+
+    Its methods run beside training, in order. One that raises costs one warning, and no other sink.
+    """
+
+    destination: str
+    """What a warning calls it, after "could not write"."""
+
+    def publish(self, publication: Publication) -> None:
+        """A window has been read."""
+
+    def update(self, publication: Publication) -> None:
+        """The run has ended, and the profile now has all of it."""
+        return None
+
+    def withdraw(self, publication: Publication) -> None:
+        """A cold or partial profile gives way to the finished one."""
+        return None
+
+    def close(self, last: Publication) -> None:
+        """The run has ended, and every profile of it is updated. Another run may follow."""
+        return None

@@ -1,0 +1,1 @@
+"""From captures to published profiles, beside training."""

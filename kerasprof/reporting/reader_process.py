@@ -1,0 +1,130 @@
+"""Read a large capture in a process of its own, which gives its memory back when it ends.
+
+The process is a new interpreter that imports only kerasprof. It never runs the user's script, so
+that needs no `__main__` guard. The user's formulas stay in the training process, which answers
+when the reader meets one of their ops.
+"""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+import threading
+import traceback
+from pathlib import Path
+from typing import IO, TypeVar
+
+import msgspec
+
+from kerasprof.analysis.flops.registry import Cost, cost_of, delegate_formulas, users_formulas
+from kerasprof.analysis.from_capture import profile_of
+from kerasprof.capture.capture import Capture
+from kerasprof.capture.saved import SavedCapture
+from kerasprof.collector import collector_paused
+from kerasprof.errors import warn, warnings_to
+from kerasprof.records.profile import ProfileRecord
+from kerasprof.traces.program import Node
+
+_P = TypeVar("_P", bound=ProfileRecord)
+
+# A loader that forked while the reader starts would keep its pipes open, and we would wait for ever.
+_starting = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_starting.acquire,
+        after_in_parent=_starting.release,
+        after_in_child=_starting.release,
+    )
+
+
+class ReaderKilled(Exception):
+    """The reader began its work, and ended without an answer."""
+
+
+class ReaderFault(Exception):
+    """An exception in the reader, with its traceback as a note."""
+
+
+def read(capture: Capture, saved: SavedCapture | None, kind: type[_P]) -> _P | None:
+    """The capture's profile, or `None` where no process can be started."""
+    with contextlib.ExitStack() as stack:
+        try:
+            if saved is None:
+                saved = SavedCapture(Path(tempfile.mkdtemp(prefix="kerasprof-")))
+                stack.callback(saved.remove)
+                saved.write(capture)
+            process = stack.enter_context(_start())
+            stack.callback(process.kill)
+            assert process.stdin and process.stdout
+            _send(process.stdin, (saved.folder, users_formulas()))
+            if pickle.load(process.stdout) != "ready":
+                return None
+        except (OSError, ValueError, EOFError, pickle.UnpicklingError):
+            return None
+        try:
+            return msgspec.json.decode(_serve(process.stdout, process.stdin), type=kind)
+        except (OSError, EOFError, pickle.UnpicklingError):
+            raise ReaderKilled(f"ended with code {process.wait()}") from None
+
+
+def _start() -> "subprocess.Popen[bytes]":
+    if getattr(sys, "frozen", False) or not sys.executable:
+        raise OSError("this program has no interpreter to start")
+    # The same modules as here, whatever the script has done to its path or its directory.
+    paths = [str(Path(__file__).parents[2]), *filter(None, map(str, sys.path[1:]))]
+    environment = {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
+    with _starting:
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | environment,
+            start_new_session=True,  # Ctrl-C is meant for training.
+        )
+
+
+def _send(pipe: IO[bytes], message: object) -> None:
+    pickle.dump(message, pipe)
+    pipe.flush()
+
+
+def _serve(questions: IO[bytes], answers: IO[bytes]) -> bytes:
+    """Answer the reader until it sends the profile, as JSON."""
+    while True:
+        kind, content = pickle.load(questions)
+        if kind == "profile":
+            return content
+        if kind == "warning":
+            warn(content)
+        elif kind == "formula":
+            _send(answers, cost_of(content))
+        else:
+            fault = ReaderFault(content.strip().splitlines()[-1])
+            fault.add_note(content)
+            raise fault
+
+
+def _main() -> None:
+    answers, questions = sys.stdin.buffer, sys.stdout.buffer
+    sys.stdout = sys.stderr
+
+    def ask(node: Node) -> Cost:
+        _send(questions, ("formula", node))
+        return pickle.load(answers)
+
+    folder, formulas = pickle.load(answers)
+    delegate_formulas(formulas, ask)
+    _send(questions, "ready")
+    try:
+        with warnings_to(lambda text: _send(questions, ("warning", text))), collector_paused():
+            profile = msgspec.json.encode(profile_of(SavedCapture(folder).read()))
+        _send(questions, ("profile", profile))
+    except Exception:
+        _send(questions, ("fault", traceback.format_exc()))
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,128 @@
+"""Make the profile of each capture beside training, and publish it."""
+
+import functools
+from collections.abc import Callable, Mapping
+
+from kerasprof.analysis.from_capture import add_summary, profile_of
+from kerasprof.background import background
+from kerasprof.capture import PREFIX
+from kerasprof.capture.capture import Capture, RunSummary
+from kerasprof.capture.raw_traces import raw_traces
+from kerasprof.capture.saved import SavedCapture
+from kerasprof.config.schema import Config
+from kerasprof.errors import warn
+from kerasprof.faults import report_fault
+from kerasprof.outputs.catalog import TensorBoardOptions
+from kerasprof.profile import Profile
+from kerasprof.records.step_numbers import describe_steps
+from kerasprof.reporting import reader_process
+from kerasprof.reporting.publisher import Publisher
+
+LARGE_TRACE_BYTES = 1 << 20
+"""From this size, a trace is read in a process of its own. Starting one takes a third of a second."""
+_HEAD_START_SECONDS = 0.15
+
+
+class Reporter:
+    """Takes captures and run summaries from the engine, and keeps the profiles made from them.
+
+    The engine's thread only saves captures. All else runs on the background thread, in order.
+    """
+
+    def __init__(self, config: Config) -> None:
+        self.has_failed = False
+        self._config = config
+        self._publisher = Publisher(config)
+        self._profiles: dict[str, Profile] = {}
+        self._saved: dict[str, SavedCapture] = {}
+        self._has_jobs = False
+
+    def say(self, line: str) -> None:
+        self._publisher.say(line)
+
+    def keep(self, capture: Capture) -> None:
+        """Put a capture in the log directory, where `load` finds it if this process is killed."""
+        if not self._config.outputs.keys() - {"console"}:
+            return
+        folder = self._config.logdir / f"{PREFIX}{capture.id}"
+        saved = self._saved.setdefault(capture.id, SavedCapture(folder))
+        options = self._config.outputs.get("tensorboard")
+        try:
+            saved.write(capture, isinstance(options, TensorBoardOptions) and options.raw_trace)
+        except (OSError, UnicodeError):  # The outputs meet the same trouble, and say so.
+            self.discard(capture.id)
+        if capture.replaces:
+            self.discard(capture.replaces)
+
+    def discard(self, capture_id: str) -> None:
+        if saved := self._saved.pop(capture_id, None):
+            saved.remove()
+
+    def submit(self, capture: Capture) -> None:
+        self.keep(capture)
+        is_large = capture.trace_bytes >= LARGE_TRACE_BYTES
+        saved = self._saved.pop(capture.id, None)
+        self._start(functools.partial(self._report, capture, saved, is_large))
+        if not is_large:
+            # A thread would take as long from the steps beside it, and spoil their times too.
+            background.wait(_HEAD_START_SECONDS)
+
+    def summarize(self, summaries: Mapping[str, RunSummary], has_ended: bool) -> None:
+        """Renew what these profiles say of their run. Once it has ended, so do the outputs."""
+        if summaries:
+            self._start(functools.partial(self._summarize, summaries, has_ended))
+
+    def wait(self) -> None:
+        if self._has_jobs:
+            background.wait()
+            self._has_jobs = background.is_busy
+
+    def profiles(self) -> list[Profile]:
+        self.wait()
+        return list(self._profiles.values())
+
+    def profile(self, capture_id: str) -> Profile | None:
+        return self._profiles.get(capture_id)
+
+    def _start(self, job: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                job()
+            except Exception as error:
+                self.has_failed = True
+                report_fault(error, "profiling stopped, and the run goes on.", self._config.logdir)
+
+        self._has_jobs = True
+        background.submit(guarded)
+
+    def _report(self, capture: Capture, saved: SavedCapture | None, is_large: bool) -> None:
+        try:
+            profile = reader_process.read(capture, saved, Profile) if is_large else None
+            self._publish(capture, profile or Profile.of(profile_of(capture)))
+            if saved:
+                saved.remove()
+        except reader_process.ReaderKilled as error:
+            again = f" `kerasprof show {saved.folder.parent}` tries again." if saved else ""
+            warn(
+                f"the process that read {describe_steps(capture.planned_steps)} {error}, perhaps "
+                f"for lack of memory, so they have no profile. Trace fewer steps.{again}"
+            )
+        finally:
+            if saved:
+                saved.release()
+
+    def _publish(self, capture: Capture, profile: Profile) -> None:
+        for earlier in filter(None, (capture.id, capture.replaces)):
+            if (old := self._profiles.pop(earlier, None)) is not None:
+                self._publisher.withdraw(old)
+        self._profiles[capture.id] = profile
+        self._publisher.publish(profile, raw_traces(capture))
+
+    def _summarize(self, summaries: Mapping[str, RunSummary], has_ended: bool) -> None:
+        profiles = [self._profiles[key] for key in summaries if key in self._profiles]
+        for key in summaries.keys() & self._profiles.keys():
+            add_summary(self._profiles[key], summaries[key])
+        if has_ended and profiles:
+            for profile in profiles:
+                self._publisher.update(profile)
+            self._publisher.run_ended(profiles[-1])

@@ -3,13 +3,10 @@
 python benchmarks/costs.py
 """
 
-import time
-
 import numpy as np
 from models import QUIET, build, keras, layers
 
 import kerasprof
-from kerasprof.engine import handover as reporter
 
 
 def cost_row(layer, shape):
@@ -35,24 +32,13 @@ def memory_ratio(name, batch_size):
 
 
 def counting_share():
-    """Everything from the stopped tracer to the profile, over the first step, on one step's trace."""
-    make_profile, seconds = reporter.make_profile, []
-
-    def timed(*args):
-        start = time.perf_counter()
-        profile = make_profile(*args)
-        seconds.append(time.perf_counter() - start)
-        return profile
-
-    reporter.make_profile = timed
-    try:
-        model, data = build("resnet50")
-        profiler = kerasprof.KerasProfiler(steps=2, peaks=False, **QUIET)
-        model.fit(**data(2), callbacks=[profiler])
-    finally:
-        reporter.make_profile = make_profile
+    """Everything from the end of one traced step to its profile, and the first step, in seconds."""
+    model, data = build("resnet50")
+    profiler = kerasprof.KerasProfiler(steps=2, peaks=False, **QUIET)
+    model.fit(**data(2), callbacks=[profiler])
     run = profiler.profile.run
-    return seconds[0], (run.parts["compile"] + run.parts["steps"] - profiler.profile.step_ms) / 1000
+    first_step = run.parts["compile"] + run.parts["steps"] - profiler.profile.step_ms
+    return run.parts["kerasprof"] / 1000, first_step / 1000
 
 
 def main():
@@ -74,7 +60,7 @@ def main():
         print(f"{name}: estimated peak {estimated / 1e6:.0f} MB, {ratio} (target: 0.8 to 1.2)")
     counting, first_step = counting_share()
     print(
-        f"ResNet50: {counting:.2f} s to count and report, {counting / first_step:.2f} of its "
+        f"ResNet50: {counting:.2f} s to stop the tracer, count and report, {counting / first_step:.2f} of its "
         "first step (target: 0.25)"
     )
 

@@ -38,6 +38,18 @@ def conv_lstm(shape):
     return keras.Sequential([keras.Input(shape), *stack, layers.Dense(10)], name="conv_lstm")
 
 
+def long_lstm():
+    return keras.Sequential(
+        [keras.Input((1000, 8)), layers.LSTM(32), layers.Dense(10)], name="lstm"
+    )
+
+
+def deep_mlp():
+    """2,000 layers, in blocks because Keras can't wire that many in a row."""
+    blocks = [keras.Sequential([layers.Dense(16) for _ in range(50)]) for _ in range(40)]
+    return keras.Sequential([keras.Input((16,)), *blocks], name="deep")
+
+
 def gpt2(tokens):
     import keras_hub
 
@@ -50,9 +62,8 @@ def gpt2(tokens):
 def build(name, mode=MODES[0], batch_size=None, **options):
     """The model, and a function from a number of steps to that many batches as `fit` takes them."""
     builders = {**examples.MODELS, "conv_lstm": conv_lstm}
-    model = (
-        gpt2(32) if name == "gpt2" else tiny_mlp() if name == "mlp" else builders[name]((32, 32, 3))
-    )
+    shaped = {"gpt2": lambda: gpt2(32), "mlp": tiny_mlp, "lstm": long_lstm, "deep": deep_mlp}
+    model = shaped[name]() if name in shaped else builders[name]((32, 32, 3))
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
     model.compile("adam", loss, jit_compile=mode == "xla", run_eagerly=mode == "eager", **options)
     batch_size = batch_size or {"gpt2": 1, "resnet50": 8}.get(name, 32)

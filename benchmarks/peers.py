@@ -12,13 +12,14 @@ BACKEND = keras.backend.backend()
 
 @contextlib.contextmanager
 def bare_tracer(**torch_options):
-    """As each framework's docs have it, less the tracing of Python's own calls."""
+    """As each framework's docs have it, less the tracing of Python's own calls. It ends by writing its file."""
     with tempfile.TemporaryDirectory() as folder:
         if BACKEND == "torch":
             import torch
 
-            with torch.profiler.profile(**torch_options):
+            with torch.profiler.profile(**torch_options) as profiler:
                 yield
+            profiler.export_chrome_trace(f"{folder}/trace.json")
         elif BACKEND == "jax":
             import jax
 

@@ -14,6 +14,7 @@ ALL = ("tensorflow", "jax", "torch")
 RUNS = [
     *((backend, "overhead") for backend in ALL),
     ("tensorflow", "overhead", "--mode", "eager", "mlp", "resnet50"),
+    *((backend, "window_end") for backend in ALL),
     ("tensorflow", "scaling"),
     *(
         (backend, name)

@@ -15,6 +15,7 @@ from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.recording import Recording
 from kerasprof.analysis.rounding import whole
 from kerasprof.analysis.step_time import StepTimes
+from kerasprof.analysis.unmarked import forget_what_needs_marks, is_unmarked
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.records import unknowns
 from kerasprof.records.profile import PARTS, PASSES, ProfileRecord, Step, Timeline
@@ -44,6 +45,8 @@ def build_profile(recording: Recording) -> ProfileRecord:
     if profile.ops:
         memory.add_measured(profile, rows, times, programs)
     profile.input_stages = input_stages(times)
+    if profile.mode != "eager" and is_unmarked(programs):
+        forget_what_needs_marks(profile)
     return profile
 
 

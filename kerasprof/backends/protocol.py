@@ -22,6 +22,9 @@ class Observer(Protocol):
     def layer_numbers(self) -> dict[str, int]:
         """The number of each layer that is being profiled, by its name."""
 
+    def weights(self) -> list[Any]:
+        """Those of the models that are being profiled."""
+
     def owner_number(self, weight: Any) -> int:
         """The number of the layer that owns a weight; 0 if none does."""
 

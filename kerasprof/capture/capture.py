@@ -26,6 +26,8 @@ class TracerRun:
     executions: list[Execution]
     listing: Listing
     trace: TraceFile | None = None
+    events: int = 0
+    """Roughly how many events the trace has, which tells how long reading it takes."""
     programs_apart: dict[int, list[Program]] = field(default_factory=dict)
     """By step, the ops of a model whose compiler hides them, listed as `analyze` lists them."""
 
@@ -99,7 +101,3 @@ class Capture:
     """The id of the cold profile that stood in for this one."""
     sees_untraced_steps: bool = True
     notes: tuple[str, ...] = ()
-
-    @property
-    def trace_bytes(self) -> int:
-        return sum(run.trace.path.stat().st_size for run in self.runs if run.trace)

@@ -36,13 +36,15 @@ class SavedCapture:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._lock = filelock.FileLock(folder / "lock", blocking=False, thread_local=False)
+        self._lock = filelock.FileLock(folder / "lock", thread_local=False)
         self._runs_written = 0
 
     def write(self, capture: Capture, keeps_raw_trace: bool = False) -> None:
         """Add what isn't on disk yet. A reader sees the earlier capture whole, or this one."""
         self.folder.mkdir(parents=True, exist_ok=True)
         self.claim()
+        if not (self.folder / WINDOW_FILE).exists():  # Somebody has cleared the log directory.
+            self._runs_written = 0
         for number, run in list(enumerate(capture.runs))[self._runs_written :]:
             if run.trace:
                 _link_or_copy(run.trace.path, self.folder / f"{number}.trace")
@@ -73,7 +75,8 @@ class SavedCapture:
         """Take the lock. False if a living process has it, or if this folder can't be locked."""
         if not self._lock.is_locked:
             with contextlib.suppress(OSError, NotImplementedError):
-                self._lock.acquire()
+                # The children of a process that was just killed may hold it for a moment longer.
+                self._lock.acquire(timeout=0.2)
         return self._lock.is_locked
 
     def release(self) -> None:

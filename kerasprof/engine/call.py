@@ -74,6 +74,7 @@ def _never_raises(
     @functools.wraps(method)
     def guarded(call: "Call[S]", /, *args: _P.args, **kwargs: _P.kwargs) -> None:
         if call._state is StepState.ENDED or call._owner.is_off:
+            background.deliver()
             return
         try:
             method(call, *args, **kwargs)

@@ -85,7 +85,7 @@ class _Watch:
         self.is_saving = threading.Event()
         self._is_heard, self._is_closed = threading.Event(), threading.Event()
         self._heard, self._rescue = heard, rescue
-        self._is_overdue = False
+        self._is_overdue = self._is_taken = False
         self._passed_on = threading.Lock()
         reading, self._pipe = os.pipe()
         os.set_blocking(self._pipe, False)
@@ -99,6 +99,8 @@ class _Watch:
 
     def close(self) -> None:
         self.restore()
+        # The thread may take a moment to end, and must keep no model alive meanwhile.
+        self._heard, self._rescue = _Watch.pass_on, None
         for event in (self._is_heard, self.is_saving, self._is_closed):
             event.set()
 
@@ -128,16 +130,17 @@ class _Watch:
             # The user's newer handler calls the one that it found, which without us is this one.
             if callable(self._handler.previous):
                 self._handler.previous(number, frame)
-        elif self._is_overdue or self._is_closed.is_set():
+        elif self._is_overdue:
             self.pass_on()
         else:
+            self._is_taken = True
             self._is_heard.set()
             self._heard(self)
 
     def _listen(self, pipe: int) -> None:
         with open(pipe, "rb", buffering=0) as signals:
             while number := signals.read(1):
-                if number[0] == signal.SIGTERM and self._handler.is_current:
+                if number[0] == signal.SIGTERM and (self._handler.is_current or self._is_taken):
                     self._see_it_through()
                 elif self._their_pipe != -1:
                     with contextlib.suppress(OSError):
@@ -146,8 +149,10 @@ class _Watch:
     def _see_it_through(self) -> None:
         # A handler in Python would have waited for the step without us too.
         is_python = callable(self._handler.previous)
-        if not self._is_heard.wait(None if is_python else _STEP_SECONDS) and self._rescue:
-            threading.Thread(target=self._rescue, daemon=True).start()
+        if not self._is_heard.wait(None if is_python else _STEP_SECONDS) and (
+            rescue := self._rescue
+        ):
+            threading.Thread(target=rescue, daemon=True).start()
         if self.is_saving.wait(_DEVICE_SECONDS):
             self._is_closed.wait(_SAVING_SECONDS)
         if not is_python:

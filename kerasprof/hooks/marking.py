@@ -107,6 +107,9 @@ class Marking:
         layers = [layer for model in self._models() for layer in family(model)]
         return {layer.name: number_of(layer) for layer in reversed(layers)}
 
+    def weights(self) -> list[Any]:
+        return [weight for model in self._models() for weight in model.weights]
+
     def owner_number(self, weight: Any) -> int:
         layer = owner_of_weight(weight, self._models())
         return 0 if layer is None else number_of(layer)

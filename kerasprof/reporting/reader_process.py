@@ -55,8 +55,8 @@ def read(capture: Capture, saved: SavedCapture | None, kind: type[_P]) -> _P | N
                 saved = SavedCapture(Path(tempfile.mkdtemp(prefix="kerasprof-")))
                 stack.callback(saved.remove)
                 saved.write(capture)
-            process = stack.enter_context(_start())
-            stack.callback(process.kill)
+            process = _start()
+            stack.callback(_stop, process)
             assert process.stdin and process.stdout
             _send(process.stdin, (saved.folder, users_formulas()))
             if pickle.load(process.stdout) != "ready":
@@ -84,6 +84,13 @@ def _start() -> "subprocess.Popen[bytes]":
             env=os.environ | environment,
             start_new_session=True,  # Ctrl-C is meant for training.
         )
+
+
+def _stop(process: "subprocess.Popen[bytes]") -> None:
+    process.kill()
+    # Leaving the block closes the pipes, one of which may be broken, and waits for the process.
+    with contextlib.suppress(OSError), process:
+        pass
 
 
 def _send(pipe: IO[bytes], message: object) -> None:

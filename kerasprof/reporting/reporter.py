@@ -18,7 +18,7 @@ from kerasprof.records.step_numbers import describe_steps
 from kerasprof.reporting import reader_process
 from kerasprof.reporting.publisher import Publisher
 
-LARGE_TRACE_BYTES = 1 << 20
+LARGE_TRACE_EVENTS = 10_000
 """From this size, a trace is read in a process of its own. Starting one takes a third of a second."""
 _HEAD_START_SECONDS = 0.15
 
@@ -60,7 +60,7 @@ class Reporter:
 
     def submit(self, capture: Capture) -> None:
         self.keep(capture)
-        is_large = capture.trace_bytes >= LARGE_TRACE_BYTES
+        is_large = sum(run.events for run in capture.runs) >= LARGE_TRACE_EVENTS
         saved = self._saved.pop(capture.id, None)
         self._start(functools.partial(self._report, capture, saved, is_large))
         if not is_large:
@@ -89,11 +89,16 @@ class Reporter:
             try:
                 job()
             except Exception as error:
-                self.has_failed = True
-                report_fault(error, "profiling stopped, and the run goes on.", self._config.logdir)
+                self._fail(error)
 
         self._has_jobs = True
         background.submit(guarded)
+
+    def _fail(self, error: Exception) -> None:
+        try:
+            report_fault(error, "profiling stopped, and the run goes on.", self._config.logdir)
+        finally:
+            self.has_failed = True  # Only now, so that whoever sees it finds the warning ready.
 
     def _report(self, capture: Capture, saved: SavedCapture | None, is_large: bool) -> None:
         try:

@@ -19,7 +19,7 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
     ],
     # The same bytes, with the events left unread.
     "XSpaceNames": [("planes", 1, ["XPlaneNames"])],
-    "XPlaneNames": [("stat_metadata", 5, ["XStatEntry"])],
+    "XPlaneNames": [("lines", 3, ["bytes"]), ("stat_metadata", 5, ["XStatEntry"])],
     "XEventEntry": [("key", 1, "int64"), ("value", 2, "XEventMetadata")],
     "XStatEntry": [("key", 1, "int64"), ("value", 2, "XStatMetadata")],
     "XLine": [

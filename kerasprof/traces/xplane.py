@@ -1,7 +1,6 @@
 """Read an XSpace, the trace that TensorFlow and JAX write, into a `Trace`."""
 
 import re
-from collections.abc import Callable
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -18,24 +17,6 @@ from kerasprof.traces.xplane_ops import OpTable, Plane
 def is_xspace(data: bytes) -> bool:
     """It begins with a plane, whose name comes first or after its id."""
     return re.match(rb"(?s)\n.{1,17}\x12.(/host:|/device:|Task Env|Host )", data) is not None
-
-
-def program_finder(data: bytes) -> Callable[[int], bool]:
-    """Tells, without reading the events, whether an XLA program may have run in this trace."""
-    stat = message_class("XStat")
-    keys = {
-        entry.key
-        for plane in message_class("XSpaceNames").FromString(data).planes
-        for entry in plane.stat_metadata
-        if entry.value.name == b"program_id"
-    }
-
-    def may_have_run(program: int) -> bool:
-        values = {"uint64_value": program % 2**64}, {"int64_value": program}
-        stats = (stat(metadata_id=key, **value) for key in keys for value in values)
-        return any(encoded.SerializeToString() in data for encoded in stats)
-
-    return may_have_run
 
 
 def read_xspace(data: bytes, resolve: Resolver = owner_of, with_ops: bool = True) -> Trace:

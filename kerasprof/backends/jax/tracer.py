@@ -23,7 +23,7 @@ from kerasprof.collector import collector_paused
 from kerasprof.engine.ports import TracerBusy, TracerListener
 from kerasprof.traces.annotations import WHOLE_SCOPE
 from kerasprof.traces.marks import SERIAL, SPAN_PREFIX
-from kerasprof.traces.xplane import program_finder
+from kerasprof.traces.xplane_outline import Outline
 
 _SMALL_JAXPR = 50
 """A jaxpr of up to so many equations is copied sooner than the trace is searched for it."""
@@ -78,11 +78,11 @@ class JaxTracer(FrameworkTracer):
         data = self._stop_tracing()
         file = TraceFile.temporary(".xplane.pb")
         file.path.write_bytes(data)
-        may_have_run = program_finder(data)
+        outline = Outline(data)
         programs = {
             program: self._table.add(jaxpr)
             for program, jaxpr in list(jaxprs.items())
-            if len(jaxpr.eqns) <= _SMALL_JAXPR or may_have_run(program)
+            if len(jaxpr.eqns) <= _SMALL_JAXPR or outline.may_have_run(program)
         }
         new = self._table.take_new()
         in_jaxprs = {eqn.scope for jaxpr in new.values() for eqn in jaxpr.equations}
@@ -92,7 +92,7 @@ class JaxTracer(FrameworkTracer):
             traced_calls=_calls_around(in_jaxprs | self._late_scopes),
             eager_calls={e.number: self._calls[e.number] for e in executions},
         )
-        return TracerRun(executions, listing, file)
+        return TracerRun(executions, listing, file, outline.events)
 
     def _stop_tracing(self) -> bytes:
         scopes.state.eager_calls = None

@@ -55,7 +55,7 @@ def watch(patches: Patches, observer: Observer) -> None:
         if known is None:
             known = _known[function] = _Known()
         if len(cache) != known.traces or (known.lacks_marks and known.watch is not retracer):
-            _review(function, known, observer.layer_numbers(), retracer)
+            _review(function, known, observer, retracer)
         calls_layers, attempts = bool(known.layers), retracer.attempts
         # XLA compiles anew for each shape, also where the graph takes any.
         shapes, new_shapes = None, False
@@ -73,9 +73,7 @@ def watch(patches: Patches, observer: Observer) -> None:
             result = original(function, *args, **kwargs)
         traced = len(cache) != known.traces or retracer.attempts != attempts
         if traced:
-            _review(
-                function, known, observer.layer_numbers() if known.lacks_marks else {}, retracer
-            )
+            _review(function, known, observer if known.lacks_marks else None, retracer)
         if (traced or new_shapes) and tf.executing_eagerly():
             known.shapes.add(shapes)
             if known.layers:
@@ -94,8 +92,8 @@ def _tensors(args: Any, kwargs: Any) -> list[Any]:
     return [leaf for leaf in tf.nest.flatten((args, kwargs)) if isinstance(leaf, tf.Tensor)]
 
 
-def _review(function: Any, known: _Known, numbers: dict[str, int], retracer: Retracer) -> None:
-    """`numbers` are the profiled layers by name. A trace with their names and no mark is suspect."""
+def _review(function: Any, known: _Known, observer: Observer | None, retracer: Retracer) -> None:
+    """With an `observer`, also look for traces that call its layers and have no mark."""
     cache = function._function_cache
     layers: set[int] = set()
     known.traces, known.lacks_marks, known.watch = len(cache), False, retracer
@@ -105,7 +103,8 @@ def _review(function: Any, known: _Known, numbers: dict[str, int], retracer: Ret
         graphs = list(graphs_in(concrete.graph))
         calls = [call for graph in graphs for call in graph_calls.get(graph, ())]
         layers.update(number for call in calls for number in layer_names(call.scope))
-        if numbers and not calls:
+        if observer and not calls and not _is_of_other_weights(concrete, observer):
+            numbers = observer.layer_numbers()
             scopes = {
                 s for graph in graphs for op in graph.get_operations() for s in _scopes(op.name)
             }
@@ -114,6 +113,13 @@ def _review(function: Any, known: _Known, numbers: dict[str, int], retracer: Ret
                 known.lacks_marks = True
                 retracer.try_when_called(concrete)
     known.layers = frozenset(layers)
+
+
+def _is_of_other_weights(concrete: Any, observer: Observer) -> bool:
+    """Names alone can't tell: the scope `dense_1` may be any layer's that is named `dense`."""
+    # A strategy's variable has a part on each replica.
+    read = {id(getattr(v, "_distributed_container", lambda v=v: v)()) for v in concrete.variables}
+    return bool(read) and read.isdisjoint(id(weight.value) for weight in observer.weights())
 
 
 def _scopes(op_name: str) -> set[str]:

@@ -27,6 +27,7 @@ from kerasprof.errors import KerasProfError
 from kerasprof.traces.marks import SPAN_PREFIX
 from kerasprof.traces.records import Trace
 from kerasprof.traces.xplane import read_xspace
+from kerasprof.traces.xplane_outline import Outline
 
 
 class TensorFlowTracer(FrameworkTracer):
@@ -86,7 +87,9 @@ class TensorFlowTracer(FrameworkTracer):
 
             programs = StepPrograms(self._known, resolve, trace, self._recorder.failure)
             listing = programs.listing({e.number: logs[e.number] for e in executions})
-        return TracerRun(programs.with_real_batches(executions), listing, written.result())
+        file = written.result()
+        events = Outline(file.path.read_bytes()).events
+        return TracerRun(programs.with_real_batches(executions), listing, file, events)
 
     def _write_trace(self) -> TraceFile:
         try:

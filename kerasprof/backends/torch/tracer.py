@@ -22,6 +22,8 @@ from kerasprof.errors import KerasProfError
 from kerasprof.traces.marks import SPAN_PREFIX
 from kerasprof.traces.program import LayerCall
 
+_BYTES_PER_EVENT = 400
+
 
 class _GpuTracing(threading.local):
     listener: TracerListener | None = None
@@ -89,10 +91,10 @@ class TorchTracer(FrameworkTracer):
             profiler.export_chrome_trace(str(file.path))
         del profiler
         _return_freed_memory()
-        if not file.path.stat().st_size:
+        if not (size := file.path.stat().st_size):
             raise KerasProfError(f"PyTorch's profiler wrote no trace. Is {file.path.parent} full?")
         calls = {execution.number: self._calls[execution.number] for execution in executions}
-        return TracerRun(executions, TorchListing(calls), file)
+        return TracerRun(executions, TorchListing(calls), file, size // _BYTES_PER_EVENT)
 
     def _cancel(self) -> None:
         with _quietly():

@@ -1,0 +1,12 @@
+import pytest
+
+from kerasprof.engine import session
+from kerasprof.reporting import reporter
+
+
+@pytest.fixture(autouse=True)
+def quick_reports(monkeypatch):
+    """A small report is waited for however busy the machine is, so no step runs beside it by chance."""
+    monkeypatch.setattr(reporter, "_HEAD_START_SECONDS", None)
+    yield
+    session._sessions.clear()

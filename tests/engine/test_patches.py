@@ -1,0 +1,45 @@
+import gc
+import types
+
+import pytest
+
+from kerasprof.backends import patches
+from kerasprof.backends.patches import Patches, SharedPatches
+
+
+class Base:
+    def method(self):
+        return "own"
+
+
+def shout(original, *args):
+    return original(*args).upper()
+
+
+@pytest.mark.parametrize("how", ["around", "around_all"])
+def test_a_patch_that_finds_nothing_is_listed(how, monkeypatch):
+    monkeypatch.setattr(patches, "_missing", {})
+    getattr(Patches(), how)(Base, "gone", shout)
+    assert patches.missing() == ["Base.gone"]
+
+
+def test_an_undo_that_fails_stops_no_other():
+    group = Patches()
+    group.around(Base, "method", shout)
+    group.on_undo(lambda: 1 / 0)
+    assert Base().method() == "OWN"
+    group.undo()
+    assert Base().method() == "own"
+
+
+def test_shared_patches_go_on_once_and_end_with_their_last_user():
+    holder = types.SimpleNamespace(text=lambda: "a")
+    shared = SharedPatches(lambda group: group.around(holder, "text", lambda own: own() + "!"))
+    users = [Base() for _ in range(3)]
+    for user in users:
+        shared.join(user)
+    shared.leave(users[0])
+    assert holder.text() == "a!"
+    del users, user
+    gc.collect()
+    assert holder.text() == "a"

@@ -1,0 +1,203 @@
+"""A backend and a clock for the engine, with no framework, and a driver that plays Keras's part."""
+
+import contextlib
+
+from kerasprof.capture.capture import Setting, TracerRun
+from kerasprof.capture.listings import ClockListing
+from kerasprof.capture.model_tree import LayerInfo, ModelTree
+from kerasprof.clocks.run_clock import Compilation
+from kerasprof.config.schema import load_config
+from kerasprof.engine.ports import Machine, TracerBusy
+from kerasprof.engine.session import Session
+from kerasprof.engine.spec import CallSpec, Ending
+from kerasprof.traces.records import Span, StepSpan
+
+NO_OUTPUTS = {"console": False, "tensorboard": False, "profile": False}
+STOP_SECONDS = 0.5
+BETWEEN_EPOCHS_SECONDS = 7
+
+
+class World:
+    """The clock, the devices and the one tracer of a process. Time passes only by `spend`."""
+
+    def __init__(self, asynchronous=False):
+        self.seconds = 1.0
+        self.asynchronous = asynchronous
+        self.listener = None
+        self.is_taken = False
+        self.fault = None
+        self.waits = 0
+        self.starts = 0
+        self.peaks_measured_at = []
+
+    def now(self):
+        return self.seconds
+
+    def spend(self, seconds):
+        self.seconds += seconds
+
+    def wait(self):
+        self.waits += 1
+
+    def measure_peaks(self, dtypes):
+        self.peaks_measured_at.append(self.seconds)
+
+    def break_at(self, place):
+        if self.fault == place:
+            raise ZeroDivisionError(place)
+
+
+class FakeTracer:
+    stops_on_any_thread = True
+
+    def __init__(self, world):
+        self.world, self.is_running = world, False
+
+    def start(self, listener):
+        if self.world.is_taken:
+            raise TracerBusy
+        assert self.world.listener is None, "two tracers at once"
+        self.world.break_at("start")
+        self.world.listener, self.is_running = listener, True
+        self.world.starts += 1
+        self.listing = ClockListing([], [], "the tracer is a fake")
+
+    @contextlib.contextmanager
+    def step(self, phase, number):
+        assert self.is_running
+        self.world.break_at("step")
+        start = self.world.seconds
+        yield
+        self.listing.steps.append(StepSpan(number, start * 1e9, self.world.seconds * 1e9))
+
+    @contextlib.contextmanager
+    def span(self, kind):
+        start = self.world.seconds
+        yield
+        self.listing.spans.append(Span(kind, start * 1e9, self.world.seconds * 1e9))
+
+    def stop(self, executions, tree):
+        assert self.is_running
+        self.cancel()
+        self.world.spend(STOP_SECONDS)
+        self.world.break_at("stop")
+        return TracerRun(executions, self.listing)
+
+    def cancel(self):
+        if self.is_running:
+            self.world.listener, self.is_running = None, False
+
+
+class FakeModel:
+    is_chief = True
+
+    def __init__(self, number=1):
+        self.numbers, self.revision = (number,), 1
+        self.compiled = None
+
+    def dtypes(self):
+        return {"float32"}
+
+    def watch(self, compiled, may_compile):
+        self.compiled = compiled
+
+    def describe(self, phase):
+        root = LayerInfo(0, "", f"model {self.numbers[0]}", "Model", None, params=0)
+        return ModelTree(root), Setting("fake")
+
+    def programs_apart(self, phase):
+        return {}
+
+    def release(self):
+        self.compiled = None
+
+    def prepare(self, phase): ...
+    def mark(self): ...
+    def unmark(self): ...
+
+
+def step_seconds(number):
+    """Each step has a time of its own, so that a mix-up of two shows."""
+    return (10 + number % 7) / 1000
+
+
+class Trainer:
+    """Makes the calls that the hooks make, and notes what really ran."""
+
+    def __init__(self, asynchronous=False, **options):
+        self.world = World(asynchronous)
+        machine = Machine(
+            lambda: FakeTracer(self.world), self.world, self.world.measure_peaks, self.world.now
+        )
+        self.session = Session(load_config(**{"outputs": NO_OUTPUTS, **options}), machine)
+        self.model = FakeModel()
+        self.ran = {"train": [], "evaluate": [], "predict": []}
+        """For each phase, the model of each step that has finished."""
+        self.during = {}
+        """What happens in the middle of a step, by its phase and number. It happens once."""
+
+    def compile(self):
+        self.world.spend(2)
+        self.model.compiled(Compilation("step", 2, ()))
+
+    def _work(self, phase):
+        number = len(self.ran[phase]) + 1
+        self.world.spend(step_seconds(number))
+        self.during.pop((phase, number), lambda: None)()
+        self.ran[phase].append(self.model.numbers[0])
+
+    def _epoch(self, call, phase, steps, knows_length):
+        for done in range(steps):
+            if not done:
+                call.open_step()
+            self._work(phase)
+            # With no length, Keras learns only from the loader that no further step comes.
+            following = int(done + 1 < steps or not knows_length)
+            if not call.pass_step(following, ready=True):
+                call.close_step(ready=True)
+                following and call.open_step()
+        call.pause()
+
+    def fit(self, steps, epochs=1, validation=0, knows_length=True):
+        call = self.session.begin(CallSpec("train", Ending.CALLBACKS), self.model)
+        if call is None:
+            return
+        length = steps if knows_length else None
+        try:
+            call.watch()
+            call.plan(length and length * epochs, epochs=range(1, epochs + 1))
+            for epoch in range(1, epochs + 1):
+                call.begin_epoch(epoch, length)
+                self._epoch(call, "train", steps, knows_length)
+                if validation:
+                    child = call.validation()
+                    child.plan(validation)
+                    self._epoch(child, "evaluate", validation, True)
+                    child.end()
+                self.world.spend(BETWEEN_EPOCHS_SECONDS)
+        except BaseException:
+            call.end(failed=True)
+            raise
+        call.end()
+
+    def predict_on_batch(self):
+        call = self.session.begin(CallSpec("predict", Ending.ONE_STEP), self.model)
+        if call is None:
+            return
+        try:
+            call.plan(1)
+            call.watch()
+            call.open_step()
+            self._work("predict")
+            call.close_step(ready=True)
+        except BaseException:
+            call.end(failed=True)
+            raise
+        call.end()
+
+    def traced(self):
+        return [[step.number for step in profile.steps] for profile in self.session.profiles()]
+
+
+def throw(error):
+    raise error

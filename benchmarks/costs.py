@@ -32,7 +32,7 @@ def memory_ratio(name, batch_size):
 
 
 def counting_share():
-    """Everything from the end of one traced step to its profile, and the first step, in seconds."""
+    """The seconds from the end of one traced step to its profile, and those of the first step."""
     model, data = build("resnet50")
     profiler = kerasprof.KerasProfiler(steps=2, peaks=False, **QUIET)
     model.fit(**data(2), callbacks=[profiler])
@@ -60,7 +60,7 @@ def main():
         print(f"{name}: estimated peak {estimated / 1e6:.0f} MB, {ratio} (target: 0.8 to 1.2)")
     counting, first_step = counting_share()
     print(
-        f"ResNet50: {counting:.2f} s to stop the tracer, count and report, {counting / first_step:.2f} of its "
+        f"ResNet50: {counting:.2f} s to stop, count and report, {counting / first_step:.2f} of its "
         "first step (target: 0.25)"
     )
 

@@ -12,7 +12,7 @@ BACKEND = keras.backend.backend()
 
 @contextlib.contextmanager
 def bare_tracer(**torch_options):
-    """As each framework's docs have it, less the tracing of Python's own calls. It ends by writing its file."""
+    """As each framework's docs have it, less the tracing of Python's own calls."""
     with tempfile.TemporaryDirectory() as folder:
         if BACKEND == "torch":
             import torch

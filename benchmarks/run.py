@@ -15,6 +15,7 @@ RUNS = [
     *((backend, "overhead") for backend in ALL),
     ("tensorflow", "overhead", "--mode", "eager", "mlp", "resnet50"),
     *((backend, "window_end") for backend in ALL),
+    ("tensorflow", "trace_to_table"),
     ("tensorflow", "scaling"),
     *(
         (backend, name)

@@ -3,9 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kerasprof.analysis.rounding import whole
-from kerasprof.analysis.step_slices import Shared
+from kerasprof.analysis.step_slices import StepShares
 from kerasprof.analysis.wall_share import Mask, union_length
 from kerasprof.records.profile import Device
 from kerasprof.records.resources import HOST
@@ -13,26 +14,30 @@ from kerasprof.traces.records import DeviceInfo
 
 
 class DeviceTimes:
+    """Adds up each device's kernels, copies and idle time, one step at a time."""
+
     def __init__(self, devices: dict[str, DeviceInfo]) -> None:
         self._descriptions = {HOST: ""} | {name: d.description for name, d in devices.items()}
+        self._codes: dict[tuple[str, str], int] = {}
         self._totals: dict[str, dict[str, float]] = {}
 
-    def add_step(self, shared: Shared) -> None:
+    def code(self, device: str, kind: str) -> int:
+        """One number for each pair of a device and a kind of op."""
+        return self._codes.setdefault((device, kind), len(self._codes))
+
+    def add_step(self, shared: StepShares, coded: NDArray[np.int_]) -> None:
+        """`coded` has the `code` of each event's op."""
         step = shared.bounds
         starts, ends = shared.clipped()
         lengths = shared.durations
-        # One number for each pair of a device and a kind of op.
-        codes: dict[tuple[str, str], int] = {}
-        coded = np.array(
-            [codes.setdefault((e.op.device, e.op.kind), len(codes)) for e in shared.events], int
-        )
 
         def covered(mask: Mask) -> float:
             return union_length(starts[mask], ends[mask])
 
         for device in self._descriptions:
             compute, copy, collective = (
-                coded == codes.get((device, kind), -1) for kind in ("compute", "copy", "collective")
+                coded == self._codes.get((device, kind), -1)
+                for kind in ("compute", "copy", "collective")
             )
             kernels = compute | collective
             totals = self._totals.setdefault(device, defaultdict(float))

@@ -3,7 +3,7 @@
 import itertools
 import re
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 from kerasprof.analysis.build import build_profile
@@ -16,7 +16,7 @@ from kerasprof.records.profile import ProfileRecord, accelerators
 from kerasprof.records.resources import HOST, Memory, Peaks
 from kerasprof.traces import jax_names, tf_names
 from kerasprof.traces.marks import Owner, is_gradient, layer_names, owner_of, scope_names
-from kerasprof.traces.records import Event, StepSpan, Trace
+from kerasprof.traces.records import Event, StepSpan, Trace, TracedOp
 
 _MOST_DEPTH = 32
 # Scopes that frameworks open themselves.
@@ -43,11 +43,16 @@ class ScopeTree:
         self._layers: dict[int, LayerInfo] = {}
         self._numbers: dict[str, int] = {}
         self._new_numbers = itertools.count(-2, -1)
+        self._met: set[Owner] = set()
         self.has_marks = False
 
     def __call__(self, scope: str) -> Owner | None:
         if owner := owner_of(scope):
-            owner = owner._replace(layers=owner.layers[:_MOST_DEPTH])
+            if len(owner.layers) > _MOST_DEPTH:
+                owner = owner._replace(layers=owner.layers[:_MOST_DEPTH])
+            if owner in self._met:
+                return owner
+            self._met.add(owner)
             self.has_marks |= bool(owner.layers)
             names = layer_names(scope)
             if owner.part in ("forward", "backward"):
@@ -88,8 +93,10 @@ class ScopeTree:
 
     def tree(self, trace: Trace) -> ModelTree:
         """The scopes under which an op ran, parents first."""
-        owners = {event.op.owner for event in trace.events}
-        used = {number for owner in owners if owner for number in owner.layers}
+        busy: dict[TracedOp, float] = defaultdict(float)
+        for op, start, end, _, _ in trace.events:
+            busy[op] += end - start
+        used = {number for op in busy if op.owner for number in op.owner.layers}
         below: dict[int | None, list[LayerInfo]] = {}
         for info in self._layers.values():
             below.setdefault(info.parent, []).append(info)
@@ -97,9 +104,9 @@ class ScopeTree:
         root = LayerInfo(number=0, path="", name="", type="", parent=None, weights=None)
         # The scope around nearly all the work, with others inside it, is the model itself.
         work: Counter[int] = Counter()
-        for event in trace.events:
-            if event.op.owner and event.op.owner.layers and event.op.owner.part != "optimizer":
-                work[event.op.owner.layers[0]] += round(event.end - event.start)
+        for op, time in busy.items():
+            if op.owner and op.owner.layers and op.owner.part != "optimizer":
+                work[op.owner.layers[0]] += round(time)
         for info in top:
             if below.get(info.number) and work[info.number] > 0.9 * work.total():
                 root, top = (

@@ -19,7 +19,7 @@ _TIERS = 9
 
 
 @dataclass
-class Shared:
+class StepShares:
     """The shares of one step, in nanoseconds. The arrays have one entry for each event."""
 
     bounds: StepSpan
@@ -61,7 +61,7 @@ def step_bounds(marked: Sequence[StepSpan], events: Sequence[Event]) -> list[Ste
 
 def share_steps(
     bounds: Sequence[StepSpan], events: Sequence[Event], spans: Sequence[Span]
-) -> Iterator[Shared]:
+) -> Iterator[StepShares]:
     """`bounds` are in order and don't overlap."""
     items: list[Any] = [*events, *spans]
     starts = np.array([item.start for item in items], float)
@@ -82,7 +82,7 @@ def share_steps(
         )
         shares, count = np.concatenate(by_tier), cuts[_EVENT_TIERS]
         found, own = [items[i] for i in inside.tolist()], inside[:count]
-        yield Shared(
+        yield StepShares(
             bounds=step,
             events=found[:count],
             starts=starts[own],

@@ -10,7 +10,7 @@ from kerasprof.analysis.graph_owners import correct_owners
 from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.analysis.rounding import whole
-from kerasprof.analysis.step_slices import Shared, share_steps, step_bounds
+from kerasprof.analysis.step_slices import StepShares, share_steps, step_bounds
 from kerasprof.analysis.step_timeline import TimelineBuilder
 from kerasprof.analysis.wall_share import Floats
 from kerasprof.capture.capture import Execution
@@ -21,7 +21,7 @@ from kerasprof.traces.records import Event, StepSpan, TracedOp
 from kerasprof.traces.stretches import Stretches, spans_of
 
 _MS = 1e-6
-_LENDERS = ("callbacks", "input", "compile")
+_NOT_THE_MODEL = ("callbacks", "input", "compile")
 _PLACES = ("host_ms", "accelerator_ms", "copy_ms")
 
 
@@ -46,9 +46,10 @@ class StepTimes:
 
     def __post_init__(self) -> None:
         self._by_key: dict[tuple[object, ...], int] = {}
-        # For each op: its part's place in `PARTS`, its place in `_PLACES`, and whether it is a loop.
-        self._traits: list[tuple[int, int, bool]] = []
-        self._trait_table = np.zeros((0, 3), int)
+        # For each op: its part's place in `PARTS`, its place in `_PLACES`, whether it is a loop, and
+        # the code of its device and kind.
+        self._traits: list[tuple[int, int, bool, int]] = []
+        self._trait_table = np.zeros((0, 4), int)
         self._per_step: list[Floats] = []
         self._calls_and_busy_ns = np.zeros((2, 0))
         self._timeline = TimelineBuilder()
@@ -81,21 +82,27 @@ class StepTimes:
 
     def _own_events(self, segment: Segment, corrected: dict[TracedOp, TracedOp]) -> list[Event]:
         """Without the host ops that a callback, a loader or the compiler ran for itself."""
-        inside = {kind: spans_of(segment.trace, kind) for kind in _LENDERS}
+        inside = {kind: spans_of(segment.trace, kind) for kind in _NOT_THE_MODEL}
         events = segment.trace.events
-        in_any = spans_of(segment.trace, *_LENDERS).contain([event.launch for event in events])
+        in_any = spans_of(segment.trace, *_NOT_THE_MODEL).contain(
+            [event.launch for event in events]
+        )
+        if not corrected and not any(in_any):
+            return events
         own = []
-        lent: dict[tuple[TracedOp, str], TracedOp] = {}
-        for event, may_be_lent in zip(events, in_any, strict=True):
+        foreign: dict[tuple[TracedOp, str], TracedOp] = {}
+        for event, may_be_foreign in zip(events, in_any, strict=True):
             op = corrected.get(event.op, event.op)
-            if may_be_lent and (kind := self._lender(op, event.launch, inside)):
+            if may_be_foreign and (kind := self._part_that_ran(op, event.launch, inside)):
                 if op.device == HOST and event.launch == event.start:
                     continue
-                op = lent.setdefault((op, kind), replace(op, owner=Owner(kind), inferred=False))
+                op = foreign.setdefault((op, kind), replace(op, owner=Owner(kind), inferred=False))
             own.append(event if op is event.op else Event(op, *event[1:]))
         return own
 
-    def _lender(self, op: TracedOp, launch: float, inside: dict[str, Stretches]) -> str | None:
+    def _part_that_ran(
+        self, op: TracedOp, launch: float, inside: dict[str, Stretches]
+    ) -> str | None:
         if launch in inside["callbacks"]:
             return "callbacks"
         if not self.placement.place(op.owner)[1] and launch in inside["input"]:
@@ -135,17 +142,18 @@ class StepTimes:
             )
             place = 2 if traced.kind == "copy" else int(traced.device != HOST)
             place = len(_PLACES) if part in ("input", "callbacks") else place
-            self._traits.append((PARTS.index(part), place, traced.kind == "container"))
+            code = self._devices.code(traced.device, traced.kind)
+            self._traits.append((PARTS.index(part), place, traced.kind == "container", code))
         self.positions[traced] = self._by_key[key]
         return self._by_key[key]
 
-    def _add_step(self, execution: Execution, shared: Shared) -> None:
+    def _add_step(self, execution: Execution, shared: StepShares) -> None:
         known = self.positions
         positions = [known[e.op] if e.op in known else self._position(e.op) for e in shared.events]
         ops, count = np.array(positions, int), len(self.ops)
         if len(self._trait_table) < count:
             self._trait_table = np.array(self._traits, int)
-        part_of, place_of, is_loop = self._trait_table.T
+        part_of, place_of, is_loop, code_of = self._trait_table.T
         shares = np.bincount(ops, shared.shares, count).astype(float)
         self._calls_and_busy_ns = _padded(self._calls_and_busy_ns, count) + np.stack(
             [
@@ -173,7 +181,7 @@ class StepTimes:
                     **{name: time * scale for name, time in zip(_PLACES, places, strict=False)},
                 )
             )
-        self._devices.add_step(shared)
+        self._devices.add_step(shared, code_of[ops])
         self._timeline.add_step(execution.number, shared, positions)
 
     def _finish(self) -> None:

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from kerasprof.analysis.step_slices import Shared
+from kerasprof.analysis.step_slices import StepShares
 from kerasprof.analysis.wall_share import Floats
 from kerasprof.records.profile import Slice, Timeline
 
@@ -13,12 +13,14 @@ TIMELINE_SLICES = 60_000
 
 
 class TimelineBuilder:
+    """Collects the slices of a `Timeline`, one step at a time."""
+
     def __init__(self) -> None:
         self._timeline = Timeline()
         self._tracks: dict[str, int] = {}
         self._elapsed_ns = 0.0
 
-    def add_step(self, number: int, shared: Shared, positions: list[int]) -> None:
+    def add_step(self, number: int, shared: StepShares, positions: list[int]) -> None:
         """`positions` has each event's op in `Profile.ops`."""
         timeline, step, tracks = self._timeline, shared.bounds, self._tracks
         if len(timeline.slices) >= TIMELINE_SLICES:
@@ -30,7 +32,8 @@ class TimelineBuilder:
 
         on = [tracks.setdefault(event.track, len(tracks)) for event in shared.events]
         rows = zip(positions, on, *place(*shared.clipped()), itertools.repeat(""))
-        timeline.slices += map(Slice._make, rows)
+        # Past the constructor, which is Python and would take most of the time.
+        timeline.slices += map(tuple.__new__, itertools.repeat(Slice), rows)
         spans = [span for span, share in shared.spans if span.kind != "framework" and share > 0]
         edges = np.array([step[1:], *((span.start, span.end) for span in spans)], float)
         (start, duration), *placed = zip(*place(*edges.clip(step.start, step.end).T), strict=True)

@@ -7,7 +7,7 @@ from kerasprof.records.resources import HOST
 from kerasprof.traces.marks import Owner
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class TracedOp:
     """What all runs of one op have in common. Readers make one object for each op."""
 

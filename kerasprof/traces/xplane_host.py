@@ -10,7 +10,7 @@ from kerasprof.records.resources import HOST
 from kerasprof.traces.annotations import WHOLE_SCOPE, ScopeTimeline
 from kerasprof.traces.marks import SPAN_PREFIX
 from kerasprof.traces.protos import text
-from kerasprof.traces.records import Allocation, Event, Span, Stage, StepSpan, Trace
+from kerasprof.traces.records import Allocation, Event, Span, Stage, StepSpan, Trace, TracedOp
 from kerasprof.traces.stretches import Stretches, outermost
 from kerasprof.traces.tf_names import PLUMBING
 from kerasprof.traces.xplane_ops import OpTable, Plane
@@ -32,7 +32,7 @@ _Handler = Callable[[Any, float, float], None]
 
 
 class HostReader:
-    """`read` sorts events by kind. `finish` makes ops of them, once every annotation is known."""
+    """Reads the host's plane. `read` sorts events by kind, and `finish` makes ops of them."""
 
     def __init__(self, trace: Trace, table: OpTable, find_launches: bool) -> None:
         self.runs = XlaRuns(trace, table)
@@ -41,7 +41,7 @@ class HostReader:
         self._find_launches = find_launches
         self._threads: list[Thread] = []
         self._main = Thread("")
-        self._pipeline_runs: set[Any] = set()
+        self._graph_ops: dict[tuple[str, ...], TracedOp | None] = {}
         self._launches: dict[Any, tuple[float, Thread]] = {}
 
     def read(self, plane: Plane, with_ops: bool) -> None:
@@ -52,19 +52,19 @@ class HostReader:
         for number, line in enumerate(plane.proto.lines):
             thread = Thread(f"{text(line.name).rsplit('/', 1)[0] or 'thread'} {number}")
             self._threads.append(thread)
-            handlers: dict[int, _Handler | None] = {}
-            origin = line.timestamp_ns
+            handlers: dict[int, _Handler | None] = {} if with_ops else dict.fromkeys(graph_ops)
+            origin, add_op = line.timestamp_ns, thread.graph_ops.append
             for event in line.events:
                 kind = event.metadata_id
-                if op := graph_ops.get(kind):
-                    if not with_ops:
-                        continue
+                if kind in handlers:
+                    handler = handlers[kind]
+                elif kind in graph_ops:
                     start = origin + event.offset_ps / 1000
-                    thread.graph_ops.append((start, start + event.duration_ps / 1000, *op))
+                    add_op((start, start + event.duration_ps / 1000, graph_ops[kind]))
                     continue
-                if kind not in handlers:
-                    handlers[kind] = self._handler(plane, thread, event)
-                if handler := handlers[kind]:
+                else:
+                    handler = handlers[kind] = self._handler(plane, thread, event)
+                if handler:
                     start = origin + event.offset_ps / 1000
                     handler(event, start, start + event.duration_ps / 1000)
 
@@ -158,7 +158,7 @@ class HostReader:
         stepping = [thread for thread in threads if thread.has_steps]
         self._main = max(stepping or threads, key=lambda t: len(t.annotations), default=self._main)
         self.runs.find_launches(threads, self._main)
-        self._pipeline_runs = {run for thread in threads for _, _, run in thread.pipeline_runs}
+        self._keep_pipeline_executors()
         self._add_parallel_work()
         for thread in threads:
             self._add_allocations(thread)
@@ -203,29 +203,39 @@ class HostReader:
             [
                 *thread.eager_ops,
                 *((s.start, s.end) for s in self._trace.stages if s.track == thread.name),
-                *(run for run in thread.executors if self._is_pipeline_run(run[2])),
+                *thread.executors,
             ]
         )
-        scopes, traced, events = self._main.scopes, self._table.tensorflow, self._trace.events
+        scopes, events, track = self._main.scopes, self._trace.events, thread.name
         outer = scopes.at if scopes else None
         is_skipped = skipped.contain([op[0] for op in thread.graph_ops])
-        for (start, end, name, kernel), skip in zip(thread.graph_ops, is_skipped, strict=True):
-            if not skip:
-                op = traced(name, kernel, outer(start) if outer else "")
+        known = self._graph_ops
+        for (start, end, names), skip in zip(thread.graph_ops, is_skipped, strict=True):
+            if skip:
+                continue
+            key = (*names, outer(start)) if outer else names
+            if key not in known:
+                op = self._table.tensorflow(*names, outer(start) if outer else "")
                 # Handing values on, outside any layer, is the framework running its graph.
-                if op.owner or kernel not in PLUMBING:
-                    events.append(Event(op, start, end, thread.name, start))
+                known[key] = op if op.owner or names[1] not in PLUMBING else None
+            if work := known[key]:
+                events.append(Event(work, start, end, track, start))
 
-    def _is_pipeline_run(self, event: Any) -> bool:
-        return bool(self._pipeline_runs) and _run_id(event) in self._pipeline_runs
+    def _keep_pipeline_executors(self) -> None:
+        """Of the executor's stretches, keep those that ran a function of `tf.data`, with its run id."""
+        runs = {run for thread in self._threads for _, _, run in thread.pipeline_runs}
+        for thread in self._threads:
+            stretches = thread.executors if runs else ()
+            thread.executors = [
+                (s, e, run) for s, e, event in stretches if (run := _run_id(event)) in runs
+            ]
 
     def _add_parallel_work(self) -> None:
         """A parallel stage's thread takes an element from the stage before, then starts its function."""
         ends: dict[Any, float] = {}
-        for thread in self._threads if self._pipeline_runs else ():
-            for _, end, event in thread.executors:
-                if (run := _run_id(event)) in self._pipeline_runs:
-                    ends[run] = max(end, ends.get(run, 0))
+        for thread in self._threads:
+            for _, end, run in thread.executors:
+                ends[run] = max(end, ends.get(run, 0))
         stages = self._trace.stages
         for thread in self._threads:
             own = (
@@ -245,7 +255,7 @@ class HostReader:
 
     def _add_allocations(self, thread: Thread) -> None:
         ops = sorted(
-            [(start, end, name, kernel) for start, end, name, kernel in thread.graph_ops]
+            [(start, end, *names) for start, end, names in thread.graph_ops]
             + [(start, end, kernel, kernel) for start, end, kernel in thread.eager_ops]
             if thread.allocations and not _is_pipeline(thread)
             else []
@@ -286,8 +296,9 @@ def _is_work(kernel: str) -> bool:
 
 
 def _run_id(executor: Any) -> Any:
-    stats = executor.stats
-    return stats[0].int64_value or stats[0].uint64_value if stats else None
+    for stat in executor.stats:
+        return stat.int64_value or stat.uint64_value
+    return None
 
 
 def _is_pipeline(thread: Thread) -> bool:

@@ -9,13 +9,16 @@ from kerasprof.traces.records import Span
 
 @dataclass
 class Thread:
+    """What one thread did. Most lists hold a start, an end and what ran."""
+
     name: str
     annotations: list[tuple[float, float, str]] = field(default_factory=list)
-    graph_ops: list[tuple[float, float, str, str]] = field(default_factory=list)
+    graph_ops: list[tuple[float, float, tuple[str, str]]] = field(default_factory=list)
+    """The start and the end of each run, with the op's name and its kernel's."""
     eager_ops: list[tuple[float, float, str]] = field(default_factory=list)
     xla_ops: list[tuple[float, float, dict[str, Any]]] = field(default_factory=list)
     executors: list[tuple[float, float, Any]] = field(default_factory=list)
-    """Stretches in which it ran one graph function, with that function's run id."""
+    """Stretches in which it ran one graph function, with the event that has its run id."""
     dispatches: list[tuple[float, float, str]] = field(default_factory=list)
     executions: list[tuple[float, float, str]] = field(default_factory=list)
     """Launches of programs. A dispatch may have none, as when JAX only traces the function."""

@@ -117,7 +117,7 @@ class GraphWalker:
             return self._loop(op, inputs, where)
         if kind in ("If", "Case"):
             return self._branch(op, inputs, where)
-        outputs = self._outputs(op, inputs)
+        outputs = self._outputs(op, op_type, inputs)
         self._add_node(op, op_type, inputs, outputs, where)
         return outputs
 
@@ -142,8 +142,8 @@ class GraphWalker:
             )
         )
 
-    def _outputs(self, op: Any, inputs: list[Value]) -> list[Value]:
-        kind, tensors = op.type, op.outputs
+    def _outputs(self, op: Any, kind: str, inputs: list[Value]) -> list[Value]:
+        tensors = op.outputs
         shapes = [static_shape(tensor) for tensor in tensors]
         if kind == "IteratorGetNext" or (kind == "OptionalGetValue" and not inputs[0].items):
             shapes = [self._batched(shape) for shape in shapes]
@@ -253,7 +253,9 @@ class GraphWalker:
                 op = tensor.op
                 if op._is_stateful or depth > 50 or op.type.endswith(("While", "If", "Call")):
                     return self._fresh(tensor, static_shape(tensor))
-                outputs = self._outputs(op, [value(operand, depth + 1) for operand in op.inputs])
+                outputs = self._outputs(
+                    op, op.type, [value(operand, depth + 1) for operand in op.inputs]
+                )
                 values.update((t.name, v) for t, v in zip(op.outputs, outputs, strict=True))
             return values[tensor.name]
 

@@ -56,7 +56,11 @@ class Value:
 
 
 def static_shape(tensor: Any) -> Shape | None:
-    return tensor._shape_tuple()
+    """As `tensor.shape`, which takes far longer to wrap the same sizes in objects."""
+    if (known := tensor._shape_val) is not None:
+        return None if known.rank is None else tuple(known.as_list())
+    sizes, is_unknown = tensor._shape
+    return None if is_unknown else tuple([None if size == -1 else size for size in sizes])
 
 
 def formula_attrs(op_type: str, read: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:

@@ -59,6 +59,7 @@ class StepPrograms:
     ) -> None:
         self._known = known
         self._resolve = cache(resolve)
+        self._fetches = cache(_fetches)
         self._trace = trace
         self._failure = failure
         self._new: dict[int, Program] = {}
@@ -99,7 +100,7 @@ class StepPrograms:
             for run in log.work
             if isinstance(run, GraphRun)
             for graph in graphs_in(run.graph)
-            for op in _fetches(graph)
+            for op in self._fetches(graph)
         ]
         if not fetching:
             yield log, None

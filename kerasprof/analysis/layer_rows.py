@@ -26,6 +26,8 @@ TIME_FIELDS = (
 
 
 class LayerRows:
+    """The rows of a profile's layers while their times, counts and calls are added up."""
+
     def __init__(self, tree: ModelTree, placement: Placement) -> None:
         self._placement = placement
         paths = {info.number: info.path for info in tree.layers}

@@ -41,7 +41,7 @@ def add_sizes(profile: ProfileRecord, tree: ModelTree, trains: bool) -> None:
 def add_estimate(
     profile: ProfileRecord, rows: LayerRows, placement: Placement, programs: Mapping[Program, int]
 ) -> None:
-    """For the largest batch of the window: memory has to hold that one."""
+    """Estimate the peak for the window's largest batch, since memory has to hold that one."""
     usable = [p for p in programs if p.is_one_piece and p.nodes and not p.gaps and model_inputs(p)]
     if not usable:
         return

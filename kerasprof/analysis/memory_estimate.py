@@ -21,6 +21,8 @@ _LIST_WRITES = frozenset({"TensorListPushBack", "TensorListSetItem"})
 
 
 class Lifetime(NamedTuple):
+    """From when to when some bytes are in use."""
+
     start: float
     end: float
     bytes: float
@@ -29,6 +31,8 @@ class Lifetime(NamedTuple):
 
 @dataclass
 class _Buffer:
+    """The memory that a tensor shares with its views, and the ops between which it is alive."""
+
     bytes: float = 0
     grows_with_batch: bool = False
     first: float = float("inf")
@@ -39,6 +43,8 @@ class _Buffer:
 
 
 class Estimate(NamedTuple):
+    """The memory of one step: when each buffer is alive, and what each layer keeps for its gradient."""
+
     lifetimes: list[Lifetime]
     kept: dict[Owner, float]
 
@@ -90,7 +96,7 @@ def estimate(program: Program, weight_sizes: Collection[int]) -> Estimate | None
 
 
 def model_inputs(program: Program) -> tuple[Tensor, ...]:
-    """Those of the outermost call."""
+    """The inputs of a program's outermost call of a layer."""
     calls = [call for call in program.calls if call.inputs]
     return min(calls, key=lambda call: len(call.owner.layers)).inputs if calls else ()
 

@@ -26,7 +26,7 @@ class Block:
 
 
 def blocks_by_step(times: StepTimes) -> tuple[str, list[tuple[StepSpan, list[Block]]]]:
-    """For the device that allocated the most."""
+    """Each step's blocks on the device that allocated the most, and that device's name."""
     totals: dict[str, int] = defaultdict(int)
     for segment in times.recording.segments:
         for allocation in segment.trace.allocations:

@@ -18,6 +18,8 @@ _UNLISTED = frozenset({"Const", "ReadVariableOp", "NoOp", "Placeholder", "Identi
 
 @dataclass
 class OpCounts:
+    """The counted ops of a window."""
+
     ops: list[CountedOp] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
     """For each type of op that went uncounted, why."""
@@ -44,7 +46,7 @@ class _Alike(NamedTuple):
 
 
 def nodes_that_ran(program: Program) -> Iterator[tuple[Node, bool]]:
-    """Each with whether the step needed it."""
+    """The ops that ran, each with whether the step needed it."""
     needed = needed_nodes(program)
     for position, node in enumerate(program.nodes):
         if node in needed:

@@ -81,7 +81,7 @@ class StepTimes:
         )
 
     def _own_events(self, segment: Segment, corrected: dict[TracedOp, TracedOp]) -> list[Event]:
-        """Without the host ops that a callback, a loader or the compiler ran for itself."""
+        """The segment's events, less the host ops that a callback, a loader or the compiler ran."""
         inside = {kind: spans_of(segment.trace, kind) for kind in _NOT_THE_MODEL}
         events = segment.trace.events
         in_any = spans_of(segment.trace, *_NOT_THE_MODEL).contain(
@@ -200,6 +200,6 @@ class StepTimes:
 
 
 def _padded(by_op: Floats, count: int) -> Floats:
-    """With zeros for the ops that first ran later."""
+    """`by_op` with zeros for the ops that first ran later."""
     missing = count - by_op.shape[-1]
     return np.concatenate([by_op, np.zeros((*by_op.shape[:-1], missing))], -1) if missing else by_op

@@ -22,7 +22,7 @@ class Draws:
         self._states = random.getstate(), np.random.get_state(legacy=False)
 
     def take_back(self) -> None:
-        """Not if others drew too: they would get the same numbers again."""
+        """Undo the draws, unless other threads drew too: those would get the same numbers again."""
         if not self.are_shared:
             random.setstate(self._states[0])
             np.random.set_state(self._states[1])

@@ -24,6 +24,8 @@ def note_missing(what: str) -> None:
 
 @dataclass(slots=True)
 class _Patch:
+    """One replaced function, and whether its replacement still acts."""
+
     replaced: Any
     active: bool = True
 

@@ -23,7 +23,7 @@ class Observer(Protocol):
         """The number of each layer that is being profiled, by its name."""
 
     def weights(self) -> list[Any]:
-        """Those of the models that are being profiled."""
+        """The weights of the models that are being profiled."""
 
     def owner_number(self, weight: Any) -> int:
         """The number of the layer that owns a weight; 0 if none does."""

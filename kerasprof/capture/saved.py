@@ -25,6 +25,8 @@ _VERSION = 1
 
 @dataclass
 class _WindowFile:
+    """The file that makes a saved capture whole. It says how many runs belong to it."""
+
     version: int
     runs: int
     keeps_raw_trace: bool

@@ -12,6 +12,8 @@ _PACKAGES = ("keras", "tensorflow")
 
 
 class _Watcher(importlib.abc.MetaPathFinder):
+    """An import hook that acts once a module has been imported."""
+
     def __init__(self, action: Callable[[], None]) -> None:
         self._action: Callable[[], None] | None = action
         self._depth = 0

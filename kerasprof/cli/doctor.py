@@ -45,6 +45,8 @@ model.fit(data, data, batch_size={PROBE_BATCH}, callbacks=[profiler], verbose=0)
 
 
 class Finding(NamedTuple):
+    """The result of one check, and what to do if it failed."""
+
     what: str
     fix: str = ""
     """Empty if all is well."""

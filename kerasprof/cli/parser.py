@@ -14,6 +14,8 @@ PATH_HELP = "a .kprof file, a log directory for its latest one, or a framework's
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser whose errors suggest what was meant."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(allow_abbrev=False, **options)
 

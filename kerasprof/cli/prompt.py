@@ -22,6 +22,8 @@ from kerasprof.views.parts.query import OPTIONS
 
 
 class QueryCompleter(Completer):
+    """Completes the views, options and values of the shell's commands."""
+
     def __init__(self, profile: Profile) -> None:
         self._profile = profile
 

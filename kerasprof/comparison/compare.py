@@ -139,7 +139,7 @@ def _layers(old: Profile, new: Profile, direction: int) -> list[LayerChange]:
         )
 
     def rank(change: LayerChange) -> tuple[float, ...]:
-        """By how far a time surely moved: its difference less its noise."""
+        """Rank a row by how far its time surely moved: its difference less its noise."""
         time = change.time_ms.difference or 0
         sure = max(abs(time) - (change.time_ms.noise or 0), 0)
         # Half weight against the step's own direction: those rows offset the change.

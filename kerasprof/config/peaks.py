@@ -14,7 +14,7 @@ _DTYPES = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8
 
 @dataclass(frozen=True)
 class PeaksConfig:
-    """What isn't given is measured."""
+    """The device's peaks as a config gives them. What it leaves out is measured."""
 
     device: str | None = None
     flops_per_second: Mapping[str, float] = field(default_factory=dict)

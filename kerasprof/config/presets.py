@@ -24,6 +24,8 @@ def register_presets() -> None:
     from hydra.plugins.search_path_plugin import SearchPathPlugin
 
     class KerasProfPresets(SearchPathPlugin):
+        """Puts kerasprof's presets on Hydra's search path."""
+
         def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
             search_path.append(provider="kerasprof", path=_SEARCH_PATH)
 

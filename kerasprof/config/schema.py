@@ -21,6 +21,8 @@ KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "peaks", "logdir")
 
 @dataclass(frozen=True)
 class Config:
+    """A profiler's config, checked and with every default filled in."""
+
     windows: tuple[Window, ...]
     views: tuple[Query, ...]
     outputs: Mapping[str, OutputOptions]

@@ -28,7 +28,7 @@ class Phase:
 
     @property
     def windows(self) -> list[WindowRun]:
-        """Those that have begun and are not yet closed."""
+        """The windows that have begun and are not yet closed."""
         return list(self._windows.values())
 
     @property

@@ -38,6 +38,8 @@ class Watcher(Protocol):
 
 
 class _Open(threading.local):
+    """The layer and the part of the step that this thread is in."""
+
     layer: Any = None
     """The innermost layer that is being called."""
     marked = False
@@ -83,7 +85,7 @@ class Marking:
                 self._install()
 
     def take_off(self, watcher: Watcher) -> None:
-        """Unless another watcher may need them."""
+        """Take the marks off, unless another watcher may need them."""
         with self._lock:
             if self._watchers == [watcher]:
                 self._is_on = False

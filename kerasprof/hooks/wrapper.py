@@ -167,7 +167,7 @@ def _samples(shapes: tuple[tuple[Any, ...], ...]) -> int | None:
 
 
 def _shapes_of(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], ...]:
-    """Those of a call's inputs; empty for what is no array, or has no known rank."""
+    """The shapes of a call's inputs; empty for what is no array, or has no known rank."""
     inputs = args[0] if args else kwargs.get("x", kwargs.get("inputs"))
     try:
         if hasattr(inputs, "shape"):

@@ -22,7 +22,7 @@ def layer_with_number(number: int) -> Any:
 
 
 def children(layer: Any) -> list[Any]:
-    """In the model's order, as `model.summary()` has them."""
+    """The layers directly inside a layer, in the order of `model.summary()`."""
     tracked = layer._flatten_layers(include_self=False, recursive=False)
     if not isinstance(layer, keras.Model):
         return tracked

@@ -22,12 +22,16 @@ class OutputOptions:
 
 @dataclass(frozen=True)
 class ConsoleOptions(OutputOptions):
+    """The options of the `console` output."""
+
     width: _Whole = 0
     """In columns; 0 for the terminal's own."""
 
 
 @dataclass(frozen=True)
 class TensorBoardOptions(OutputOptions):
+    """The options of the `tensorboard` output."""
+
     raw_trace: bool = True
     layers: _Whole = 0
     """Chart only this many of the costliest layers; 0 for all."""
@@ -35,6 +39,8 @@ class TensorBoardOptions(OutputOptions):
 
 @dataclass(frozen=True)
 class FileOptions(OutputOptions):
+    """The options of an output that writes a file in one of the export formats."""
+
     views: tuple[Query, ...]
 
 
@@ -66,7 +72,7 @@ def parse_outputs(raw: Any, views: Sequence[Query]) -> dict[str, OutputOptions]:
 
 
 def _file_options(name: str, raw: Mapping[str, Any], views: Sequence[Query]) -> FileOptions:
-    """Its keys are a query's. With none, a format for tables takes the config's views."""
+    """Read a file output's keys, which are a query's. With none, a table takes the config's views."""
     where = f"outputs.{name}"
     if raw or FORMATS[name].op_views:
         views = [parse_query(raw, where)]

@@ -46,7 +46,7 @@ def print_view(console: Console, profile: Profile, table: Table) -> None:
 def print_report(
     console: Console, report: Report, files: Sequence[Path] = (), before: Sequence[Line] = ()
 ) -> None:
-    """In one write, so that a progress bar on another thread can't get in between."""
+    """Print in one write, so that a progress bar on another thread can't get in between."""
     lines = [*before, *report_lines(report, console.width, console.options.ascii_only)]
     # Unwrapped, so that they can be copied.
     print_lines(console, lines + [Line(f"Wrote {printable(_shortest(path))}") for path in files])

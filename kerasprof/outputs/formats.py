@@ -14,6 +14,8 @@ from kerasprof.views.parts.query import OP_FILTERS, Query
 
 @dataclass(frozen=True)
 class Format:
+    """One export format: the module that renders it, and what its files can hold."""
+
     module: str
     suffix: str
     one_view: bool = False

@@ -45,6 +45,8 @@ _SCHEMA = Schema(
 
 
 class _Frame(NamedTuple):
+    """One level of a sample's stack."""
+
     name: str
     file: str = ""
     line: int = 0
@@ -69,7 +71,7 @@ def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
 
 
 def _time_without_ops(profile: Profile, query: Query, workload: Workload) -> Iterator[Work]:
-    """With these, pprof's total is the step and its percentages are ours."""
+    """Samples for the time in no op, so that pprof's total is the step and its shares are ours."""
     if query.op_types or query.devices:
         return
     index = step_index(profile, query)

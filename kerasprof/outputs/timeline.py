@@ -17,7 +17,7 @@ from kerasprof.views.report import summary
 
 @dataclass
 class _Bar:
-    """In whole nanoseconds, so that rounding can't push a bar out of the one around it."""
+    """One bar, in whole nanoseconds so that rounding can't push it out of the bar around it."""
 
     name: str
     category: str

@@ -33,6 +33,8 @@ PARTS = (
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One traced step, and where its time went."""
+
     number: int
     epoch: int | None = None
     """Counted from 1, as Keras's progress bar does."""
@@ -47,6 +49,8 @@ class Step:
 
 @dataclass(frozen=True, slots=True)
 class Weight:
+    """One variable of a layer."""
+
     name: str
     shape: tuple[int, ...]
     dtype: str
@@ -175,6 +179,8 @@ class CountedOp:
 
 @dataclass(frozen=True, slots=True)
 class Device:
+    """How one device spent a step."""
+
     kernel_ms: float | None
     copy_ms: float | None
     idle_ms: float | None
@@ -204,6 +210,8 @@ class Slice(NamedTuple):
 
 @dataclass(slots=True)
 class Timeline:
+    """When each op ran in the traced steps, and on which thread or stream."""
+
     tracks: list[str] = field(default_factory=list)
     steps: list[tuple[int, float, float]] = field(default_factory=list)
     """Each step's number, start and duration. A long window keeps only its first steps here."""
@@ -351,5 +359,5 @@ def gflops_per_second(flops: float | None, time_ms: float | None) -> float | Non
 
 
 def accelerators(profile: ProfileRecord) -> list[str]:
-    """Those that ran a kernel."""
+    """The names of the accelerators that ran a kernel."""
     return [name for name, device in profile.devices.items() if name != HOST and device.kernel_ms]

@@ -57,7 +57,7 @@ class Memory:
     """Largest first."""
 
     def largest_batch(self, budget_bytes: float) -> int | None:
-        """By the estimate. 0 if not even one sample fits."""
+        """The largest batch whose estimated peak fits, or 0 if not even one sample does."""
         limits = [(budget_bytes - fixed) / each for fixed, each in self.peak_lines if each]
         if not limits:
             return None
@@ -93,6 +93,8 @@ class Straggler:
 
 @dataclass(frozen=True, slots=True)
 class Advice:
+    """One change that a rule of the advisor suggests."""
+
     rule: str
     message: str
     """The evidence, the most that it could save, and the change to make."""

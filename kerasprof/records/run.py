@@ -19,7 +19,7 @@ class Compile:
 
 @dataclass(slots=True)
 class Spread:
-    """Of all warm, untraced steps or calls. Percentiles are within 1% of the true ones."""
+    """How the times of all warm, untraced steps or calls vary. Percentiles are good to 1%."""
 
     count: int
     mean_ms: float
@@ -34,7 +34,7 @@ class Spread:
 
 @dataclass(slots=True)
 class Latency:
-    """Of the wrapper's calls, each from its start to its results."""
+    """How long the wrapper's calls took, each from its start to its results."""
 
     first_call_ms: float
     calls: Spread | None = None
@@ -45,6 +45,8 @@ class Latency:
 
 @dataclass(slots=True)
 class Run:
+    """Where the time of the whole run around a window went."""
+
     wall_ms: float
     parts: dict[str, float]
     """Milliseconds by `RUN_PARTS`. They add up to `wall_ms`."""

@@ -25,6 +25,8 @@ _P = TypeVar("_P", bound=ProfileRecord)
 
 @dataclass
 class _Header:
+    """The keys that are read first, to tell what kind of file this is."""
+
     format: str
     format_version: int
 

@@ -12,6 +12,8 @@ _GROWS_WITH_BYTES = ("moved_bytes", "memory_ms", "lower_ms", "upper_ms", "memory
 
 @dataclass(frozen=True)
 class Column:
+    """One column of a table. Its unit decides how its cells are written."""
+
     key: str
     """Its name in a row and in an export, with its unit: `time_ms`."""
     label: str

@@ -26,7 +26,7 @@ _SWITCHES = {
 
 
 def quantity(value: Any, unit: str, where: str) -> float:
-    """In the column's own unit, which a bare number is in too."""
+    """Read an amount in the column's own unit, which a bare number is in too."""
     scales, example = _SCALES.get(unit, (_COUNTS, "a number such as 100, 2k or 1.5G"))
     found = re.fullmatch(r"(\d+\.?\d*|\.\d+)(e[+-]?\d+)?\s*(\S*)", str(value).strip().lower())
     if found and found[3] in scales:

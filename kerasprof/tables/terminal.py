@@ -20,6 +20,8 @@ _GAP = "  "
 
 
 class Line(NamedTuple):
+    """One line for a terminal, with the style that it has there."""
+
     text: str = ""
     style: str = ""
 

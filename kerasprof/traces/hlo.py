@@ -38,6 +38,8 @@ _SEARCH_LIMIT = 2000
 
 @dataclass(slots=True, eq=False)
 class _Instruction:
+    """What is needed of one HLO instruction to find its owner."""
+
     name: str
     opcode: str
     scope: str
@@ -53,6 +55,8 @@ class _Instruction:
 
 @dataclass(slots=True, eq=False)
 class _Computation:
+    """One function of an HLO module, such as a fusion's or a loop's body."""
+
     instructions: list[_Instruction] = field(default_factory=list)
     parameters: dict[int, _Instruction] = field(default_factory=dict)
     root: _Instruction | None = None
@@ -60,6 +64,8 @@ class _Computation:
 
 
 class HloOp(NamedTuple):
+    """An instruction that runs as a kernel, and whose work it is."""
+
     opcode: str
     """Of its main work: a fusion around a convolution is a `convolution`."""
     scope: str
@@ -74,6 +80,8 @@ _Place = tuple[_Instruction, tuple[int, ...]]
 
 
 class HloModule:
+    """One compiled XLA program. It finds an owner for each instruction, named or not."""
+
     def __init__(self, serialized: bytes, resolve: Resolver) -> None:
         module = message_class("Hlo").FromString(serialized).module
         self.name = text(module.name)

@@ -44,6 +44,8 @@ class HostOp(NamedTuple):
 
 @dataclass
 class KinetoTrace:
+    """A PyTorch trace, with the host's ops that are needed to count its FLOPs."""
+
     trace: Trace
     host_ops: list[HostOp]
     rank: int = 0
@@ -72,6 +74,8 @@ def read_kineto(data: bytes, resolve: Resolver = owner_of) -> KinetoTrace:
 
 
 class _Reader:
+    """Walks a trace's events, and gives each op the scope that it ran in."""
+
     def __init__(self, events: list[RawEvent], resolve: Resolver) -> None:
         self.trace = Trace()
         self.host_ops: list[HostOp] = []

@@ -32,6 +32,8 @@ class Args(msgspec.Struct, gc=False):
 
 
 class RawEvent(msgspec.Struct, gc=False):
+    """One event as the JSON has it, with times in microseconds."""
+
     ph: str = ""
     cat: str = ""
     name: str = ""
@@ -43,6 +45,8 @@ class RawEvent(msgspec.Struct, gc=False):
 
 
 class File(msgspec.Struct):
+    """The parts of a trace's JSON that are read."""
+
     events: list[RawEvent] = msgspec.field(name="traceEvents")
     devices: list[dict[str, Any]] = msgspec.field(default_factory=list, name="deviceProperties")
     warnings: list[str] = msgspec.field(default_factory=list, name="WARNING")
@@ -51,6 +55,8 @@ class File(msgspec.Struct):
 
 @dataclass(slots=True, eq=False)
 class HostEvent:
+    """An event on a host's thread, with the events that lie inside it."""
+
     name: str
     start: float
     end: float

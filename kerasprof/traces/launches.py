@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 
 class Launch(NamedTuple):
+    """One call of a compiled function by Python."""
+
     start: float
     function: str
     scope: str = ""
@@ -20,6 +22,8 @@ class Launch(NamedTuple):
 
 
 class Run(NamedTuple):
+    """One run of a compiled program, which is yet to be paired with its launch."""
+
     start: float
     module: str
     """Empty for a program with no op."""

@@ -9,6 +9,8 @@ from kerasprof.traces.program import Program, Tensor
 
 
 class Bookmark(NamedTuple):
+    """How far a program had got, so that what follows can be scaled or repeated."""
+
     nodes: int
     calls: int
     links: int
@@ -16,6 +18,8 @@ class Bookmark(NamedTuple):
 
 
 class ProgramBuilder:
+    """Collects a program's ops while a graph or a jaxpr is walked, and unfolds its loops."""
+
     def __init__(self) -> None:
         self.program = Program()
         # Negative, apart from the ids that an eager framework gives its own tensors.

@@ -28,6 +28,8 @@ class TracedOp:
 
 
 class Event(NamedTuple):
+    """One run of an op."""
+
     op: TracedOp
     start: float
     end: float
@@ -49,12 +51,16 @@ class Span(NamedTuple):
 
 
 class StepSpan(NamedTuple):
+    """From when to when one step lasted."""
+
     number: int
     start: float
     end: float
 
 
 class Allocation(NamedTuple):
+    """One block of memory that was taken or given back, and the op that was running."""
+
     time: float
     address: int
     bytes: int
@@ -90,6 +96,8 @@ class ProgramRun(NamedTuple):
 
 @dataclass
 class DeviceInfo:
+    """What a trace says of one accelerator."""
+
     description: str = ""
     peak_flops: dict[str, float] = field(default_factory=dict)
     """FLOP/s by dtype, where the trace states them or what gives them."""
@@ -98,6 +106,8 @@ class DeviceInfo:
 
 @dataclass
 class Trace:
+    """All that one run of a tracer saw."""
+
     events: list[Event] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     steps: list[StepSpan] = field(default_factory=list)

@@ -11,6 +11,8 @@ from kerasprof.traces.records import Trace
 
 
 class Stretches:
+    """A set of intervals that tells quickly whether a time lies in any of them."""
+
     def __init__(self, intervals: Iterable[Sequence[Any]]) -> None:
         """Each interval begins with its start and its end."""
         ordered = sorted((interval[0], interval[1]) for interval in intervals)
@@ -27,7 +29,7 @@ class Stretches:
 
 
 def outermost(ordered: Iterable[tuple[float, float, str]]) -> Iterator[tuple[float, float, str]]:
-    """Of one thread's events, in order, those that begin inside no earlier one."""
+    """Those of one thread's sorted events that begin inside no earlier one."""
     busy_until = float("-inf")
     for event in ordered:
         if event[0] >= busy_until:

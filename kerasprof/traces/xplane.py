@@ -20,7 +20,7 @@ def is_xspace(data: bytes) -> bool:
 
 
 def read_xspace(data: bytes, resolve: Resolver = owner_of, with_ops: bool = True) -> Trace:
-    """Without the ops, it has the steps and the input pipeline, and is read far sooner."""
+    """Read a trace. Without its ops it has the steps and the input pipeline, and is read sooner."""
     try:
         return _read(message_class("XSpace").FromString(data), resolve, with_ops)
     except DecodeError:

@@ -20,6 +20,8 @@ _TF_CONTAINERS = frozenset({"While", "StatelessWhile", "If", "StatelessIf", "Cas
 
 
 class Plane:
+    """One plane of an XSpace, such as the host or a device, with its names looked up."""
+
     def __init__(self, proto: Any) -> None:
         self.proto = proto
         self.name = text(proto.name)
@@ -41,6 +43,8 @@ class Plane:
 
 
 class OpTable:
+    """Makes one `TracedOp` for each op of an XSpace, however often it ran."""
+
     def __init__(self, metadata_planes: list[Plane], resolve: Resolver) -> None:
         self.resolve = cache(resolve)
         self._serialized: dict[str, bytes] = {}

@@ -14,6 +14,8 @@ from kerasprof.traces.xplane_thread import Thread
 
 
 class XlaRuns:
+    """Ties the ops of each run of an XLA program to the call that launched it."""
+
     def __init__(self, trace: Trace, table: OpTable) -> None:
         self.op_ends: dict[Any, float] = {}
         """A kernel that uses the thread pool returns at once; its end is an event of its own."""
@@ -109,7 +111,7 @@ class XlaRuns:
 
 
 def _first_ops(threads: list[Thread]) -> dict[tuple[Any, Any], Run]:
-    """By the ids of the program and of its run."""
+    """The first op of each run, by the ids of the program and of the run."""
     runs: dict[tuple[Any, Any], Run] = {}
     for thread in threads:
         for start, _, stats in thread.xla_ops:

@@ -7,6 +7,8 @@ from tensorboard.plugins.base_plugin import TBLoader
 
 
 class Loader(TBLoader):
+    """What TensorBoard imports at its start. It loads the plugin only when asked."""
+
     def load(self, context: Any) -> Any:
         try:
             from kerasprof.web.plugin import Plugin

@@ -37,6 +37,8 @@ class Entry:
 
 
 class LogDirectory:
+    """The profiles below TensorBoard's log directory."""
+
     def __init__(self, logdir: str, logdir_spec: str = "") -> None:
         places = [("", logdir)] if logdir else list(map(_named, logdir_spec.split(",")))
         self.remote = [place for _, place in places if _REMOTE.match(place)]
@@ -56,7 +58,7 @@ class LogDirectory:
         return next(self._files(), None) is not None
 
     def entries(self) -> list[Entry]:
-        """From the files' names alone, so that a thousand of them list at once. Oldest first."""
+        """The profiles, oldest first. Only names are read, so that a thousand of them list at once."""
         windows: dict[tuple[str, str, Path], list[Entry]] = defaultdict(list)
         for run, root, path in self._files():
             try:

@@ -25,6 +25,8 @@ _TYPES = {"js": "text/javascript", "css": "text/css"}
 
 
 class Plugin(TBPlugin):
+    """The kerasprof tab of TensorBoard, and the routes that serve it."""
+
     plugin_name = "kerasprof"
 
     def __init__(self, context: Any) -> None:

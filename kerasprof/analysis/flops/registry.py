@@ -50,7 +50,7 @@ class OpShapes:
 
 
 class Cost(NamedTuple):
-    """Of one run. Where `flops` is `None`, `reason` says why."""
+    """What one run of an op costs. Where `flops` is `None`, `reason` says why."""
 
     flops: float | None = 0
     elementwise_flops: float = 0
@@ -75,6 +75,8 @@ FREE_PREFIXES: list[str] = []
 
 
 class _UsersFormula(NamedTuple):
+    """A formula that `register_flops` was given."""
+
     cost: Callable[[Node], Cost]
     is_elementwise: bool
 

@@ -16,6 +16,8 @@ LOOK_AHEAD = 100
 
 
 class _Where(NamedTuple):
+    """The place in a program from which a nested jaxpr is walked."""
+
     scope: str
     entries: float | None
     """How often the trace's steps entered it."""
@@ -175,7 +177,7 @@ class JaxprWalker:
         return outputs
 
     def _calls(self, program: Program) -> list[LayerCall]:
-        """Those with an op that is needed, and those with no op at all inside one of them."""
+        """The calls that have a needed op, and the calls with no op at all inside one of them."""
         needed = {int(s) for node in needed_nodes(program) for s in SERIAL.findall(node.name)}
         has_ops = self._runs.keys() | self._op_by_op
         runs = {serial: count for serial, count in self._runs.items() if serial in needed}

@@ -28,6 +28,8 @@ _listed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class _Last(threading.local):
+    """How long this thread's last trace took, until its program is lowered."""
+
     trace_seconds = 0.0
 
 

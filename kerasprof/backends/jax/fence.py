@@ -14,7 +14,7 @@ from kerasprof.traces.jax_names import FENCE
 
 
 def wait_for_queues() -> None:
-    """Of the devices in use. On a CPU, programs that span several have a queue of their own."""
+    """Wait for the devices in use. On a CPU, programs that span several have their own queue."""
     devices = tuple(filter(_may_be_in_use, jax.local_devices()))
     groups = [(device,) for device in devices] + [devices] * (len(devices) > 1)
     # The user may be inside `jax.grad`, or have `jit` turned off.

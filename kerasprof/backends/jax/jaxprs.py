@@ -12,7 +12,7 @@ def is_jaxpr(value: Any) -> bool:
 
 
 def equations_in(jaxpr: Any) -> Iterator[Any]:
-    """Those of a jaxpr, and of the functions, loops and branches inside it."""
+    """The equations of a jaxpr, and of the functions, loops and branches inside it."""
     seen, pending = {id(jaxpr)}, [jaxpr]
     while pending:
         for eqn in pending.pop().eqns:

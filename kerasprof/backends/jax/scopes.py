@@ -19,6 +19,8 @@ _MOST_CALLS_KEPT = 200_000
 
 
 class _State(threading.local):
+    """The layer call that this thread is in."""
+
     scope = ""
     serial: int | None = None
     parent: int | None = None

@@ -26,6 +26,8 @@ _EFFECTS = ("Assign", "ResourceScatter", "ResourceApply", "ResourceSparseApply",
 
 
 class _Where(NamedTuple):
+    """The place in a graph from which a nested function is walked."""
+
     scope: str
     """Of everything around a graph, which decides the owners of its ops."""
     prefix: str

@@ -31,6 +31,8 @@ class GraphCall(NamedTuple):
 
 
 class _State(threading.local):
+    """The marks that are open on this thread."""
+
     scope = ""
     """The marks that are open around an eager op."""
     gradient_depth = 0

@@ -71,6 +71,8 @@ def formula_attrs(op_type: str, read: Callable[[], Mapping[str, Any]]) -> Mappin
 
 
 class ShapeInference:
+    """Works out the shapes that a graph's ops have for the inputs that really ran."""
+
     def __init__(self) -> None:
         self._scratch = tf.Graph()
         self._stand_ins: dict[Any, Any] = {}

@@ -31,6 +31,8 @@ _REPLICA = re.compile(r"(?:^|/)replica_(\d+)/")
 
 
 class _Listed(NamedTuple):
+    """A program that has been listed already."""
+
     key: int
     is_jit_compiled: bool
 

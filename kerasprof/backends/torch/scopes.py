@@ -22,6 +22,8 @@ _UNWRITABLE = re.compile(r'["\\\x7f-\U0010ffff]')
 
 
 class _State(threading.local):
+    """The marks that are open on this thread, and where its layers' calls are recorded."""
+
     scope = ""
     calls: list[LayerCall] | None = None
     """Where to record; `None` where marks would go nowhere."""

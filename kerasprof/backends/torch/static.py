@@ -23,6 +23,8 @@ from kerasprof.traces.program import Node, Program, Tensor
 
 
 class _Recorder(TorchDispatchMode):
+    """Lists each op that PyTorch dispatches, with its tensors and its owner."""
+
     def __init__(self) -> None:
         super().__init__()
         self.program = Program()

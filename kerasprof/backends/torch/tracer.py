@@ -26,6 +26,8 @@ _BYTES_PER_EVENT = 400
 
 
 class _GpuTracing(threading.local):
+    """Who to tell before this thread forks, while it traces a GPU."""
+
     listener: TracerListener | None = None
 
 

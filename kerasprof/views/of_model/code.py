@@ -18,7 +18,7 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
     names = [PurePath(file).name for file in files]
 
     def line_of(layer: Layer) -> str:
-        """With the folder only where two files have the same name."""
+        """A layer's file and line, with the folder only where two files have the same name."""
         if not layer.source:
             return NO_LINE
         file, _, line = layer.source.rpartition(":")

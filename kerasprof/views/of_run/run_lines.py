@@ -26,7 +26,7 @@ def length(run: Run) -> str:
 
 
 def parts(run: Run) -> list[str]:
-    """Those of 1% or more, with the name of a callback that is."""
+    """The parts of the run that take 1% or more, with the name of a callback that does."""
     said = []
     for part, time in sorted(run.parts.items(), key=lambda item: -item[1]):
         if run.wall_ms and time >= run.wall_ms / 100:

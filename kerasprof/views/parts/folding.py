@@ -15,7 +15,7 @@ _SUFFIX = re.compile(r"_\d+(?=/|$)")
 
 
 def fold(rows: list[Row], columns: Mapping[str, Column]) -> list[Row]:
-    """In the order of a walk down the tree."""
+    """Fold rows that are alike, in the order of a walk down the tree."""
     folded: list[Row] = []
 
     def merge(siblings: list[Row]) -> list[Row]:
@@ -53,7 +53,7 @@ def _merged(key: str, group: list[Row], columns: Mapping[str, Column]) -> Any:
 
 
 def _common_name(names: list[str]) -> str:
-    """With `*` for each number that differs."""
+    """One name for all, with `*` for each number that differs."""
     segments = []
     for variants in zip(*(name.split("/") for name in names), strict=True):
         has_suffix = {bool(_SUFFIX.search(name)) for name in variants}

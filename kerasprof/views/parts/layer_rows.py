@@ -25,6 +25,8 @@ _OF_ALL_OPS = (*TIMES, *DURATIONS, *FLOPS, *ALLOCATIONS, "self_ms", "framework_m
 
 @dataclass
 class LayerRows:
+    """The layers that a query selects, with the work that counts toward each."""
+
     rows: list[Row]
     """In the order of `Profile.layers`, then one for what is outside them if anything is."""
     layers: list[Layer]

@@ -13,6 +13,8 @@ from kerasprof.views.parts.work import Work, Workload
 
 @dataclass(eq=False)
 class Row:
+    """One row of a view before it is filtered, sorted and written out."""
+
     name: str
     """The first column, and what patterns are matched against."""
     values: dict[str, Any]
@@ -59,6 +61,8 @@ class Draft:
 
 @dataclass(frozen=True)
 class View:
+    """What a view is: its columns, the options that it takes, and how its rows are built."""
+
     summary: str
     columns: Sequence[Column]
     """All that it has, of which it shows a few unless asked."""

@@ -51,6 +51,8 @@ class Work(NamedTuple):
 
 @dataclass
 class Workload:
+    """The work of a profile that a query counts."""
+
     items: list[Work]
     step_ms: float | None
     nothing: Figures

@@ -18,6 +18,8 @@ TOP_ADVICE = 3
 
 @dataclass
 class Report:
+    """The parts of a report, in the order in which they are shown."""
+
     title: str
     headline: list[str]
     breakdown: Table | None
@@ -26,7 +28,7 @@ class Report:
     remarks: list[str]
 
     def all_tables(self) -> list[Table]:
-        """For a format that draws the breakdown and the advice as it does any view."""
+        """Every part as a table, for a format that draws the breakdown and the advice as any view."""
         advice = Table("Advice", [], [], lines=summary.advice_lines(self.advice))
         return [*filter(None, [self.breakdown]), *self.tables, *[advice] * bool(self.advice)]
 

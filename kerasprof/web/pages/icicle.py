@@ -15,6 +15,8 @@ MOST_SIBLINGS = 32
 
 @dataclass
 class _Box:
+    """One box of the chart, with the boxes inside it."""
+
     label: str
     width: float
     """Its own figure and those of the boxes in it. A shared layer is drawn at its first path."""
@@ -105,7 +107,7 @@ def icicle(
 
 
 def _bare(table: Table) -> list[dict[str, Any]]:
-    """Without the tree's labels, which would stand in for the first cell."""
+    """The table without its tree's labels, which would stand in for the first cell."""
     return [{key: value for key, value in row.items() if key != "label"} for row in table.rows]
 
 

@@ -20,7 +20,7 @@ _SHAPES = [
 
 
 def layer_ops(profile: Profile) -> Data:
-    """As the `ops` view by op, but an op that several layers run has a row for each of them."""
+    """The `ops` view by op, where an op that several layers run has a row for each of them."""
     query = Query("ops", by="op")
     workload = workload_of(profile, query)
     counted = {(op.name, op.part, op.chain): op for op in profile.counted_ops}

@@ -39,6 +39,15 @@ class StepTimer:
         self._ready_at.append(self._now())
         return True
 
+    def add_finished(self, number: int, batches: int, began: float) -> None:
+        """A step has ended just now, with its results."""
+        if self._steps:
+            self.expect(number, batches, began)
+            self.ready()
+        else:
+            self._last_ready = self._now()
+            self._series.add(number, (self._last_ready - began) / batches)
+
     def settle(self) -> None:
         while self._ready_at:
             now, (number, batches, began) = self._ready_at.popleft(), self._steps.popleft()

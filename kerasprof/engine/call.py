@@ -45,7 +45,9 @@ class StepState(Enum):
     ENDED = auto()
 
 
-_TIMED = StepState.TIMED  # Every idle step asks for it, and looking a member up is slow.
+# Every idle step asks for these, and looking up an enum's member is slow.
+_BETWEEN, _TIMED, _UNTIMED, _LEAD_IN, _TRACED, _HELD, _ENDED = StepState
+_ONE_STEP = Ending.ONE_STEP
 
 
 class Owner(Protocol):
@@ -73,7 +75,7 @@ def _never_raises(
 
     @functools.wraps(method)
     def guarded(call: "Call[S]", /, *args: _P.args, **kwargs: _P.kwargs) -> None:
-        if call._state is StepState.ENDED or call._owner.is_off:
+        if call._state is _ENDED or call._owner.is_off:
             background.deliver()
             return
         try:
@@ -108,7 +110,7 @@ class Call(Generic[S]):
         self._child: Call[S] | None = None
         self._now = owner.machine.now
         self._timer = StepTimer(phase.clock.step_times, self._now)
-        self._state = StepState.BETWEEN
+        self._state = _BETWEEN
         self._window: WindowRun | None = None
         """The window whose tracer is running."""
         self._epoch: int | None = None
@@ -138,7 +140,7 @@ class Call(Generic[S]):
 
     @property
     def step_is_open(self) -> bool:
-        return self._state not in (StepState.BETWEEN, StepState.ENDED)
+        return self._state not in (_BETWEEN, _ENDED)
 
     @property
     def window(self) -> WindowRun | None:
@@ -191,7 +193,7 @@ class Call(Generic[S]):
     def plan(self, length: int | None, stride: int = 1, epochs: range | None = None) -> None:
         """The call will have `length` steps, if that is known, and `stride` of them run at a time."""
         self.phase.schedule.begin(None, length, stride)
-        if self._spec.ending is Ending.ONE_STEP:
+        if self._spec.ending is _ONE_STEP:
             return
         self._spec = replace(self._spec, length=length, stride=stride, epochs=epochs)
         if self.step_is_open and length:
@@ -224,16 +226,17 @@ class Call(Generic[S]):
             triggers.popleft()
         self._batches = batches
         is_typical = schedule.count and not background.is_busy
-        self._state = _TIMED if is_typical else StepState.UNTIMED
+        self._state = _TIMED if is_typical else _UNTIMED
         if schedule.count + batches + 1 >= schedule.next_step or self._window:
             self._trace_if_in_a_window(schedule.count + 1, schedule.count + batches)
         self.clock.switch("validation" if self._parent else "steps")
         self._began = self._now()
 
-    def pass_step(self, batches: int, ready: bool) -> bool:
+    def pass_step(self, batches: int, ready: bool | None) -> bool:
         """Close the open step and open one of `batches`, if no window is near. Most steps go here.
 
-        It does in one call what `expect_ready`, `close_step` and `open_step` would.
+        It does in one call what `expect_ready`, `close_step` and `open_step` would. `ready` is
+        `None` if nobody will tell when the step's results are there.
         """
         phase, done = self.phase, self._batches
         schedule = phase.schedule
@@ -246,7 +249,8 @@ class Call(Generic[S]):
             or background.is_busy
         ):
             return False
-        self._timer.expect(first, done, self._began)
+        if ready is not None:
+            self._timer.expect(first, done, self._began)
         if ready:
             self._timer.ready()
         self._began = self._now()
@@ -274,15 +278,15 @@ class Call(Generic[S]):
             with self._guard.held():
                 self._owner.machine.devices.wait()
                 self._window.close_step(None)
-                if self._state is StepState.TRACED:
-                    self._state = StepState.HELD
+                if self._state is _TRACED:
+                    self._state = _HELD
         elif self._state is _TIMED:
-            self._state = StepState.UNTIMED
+            self._state = _UNTIMED
 
     @_never_raises
     def close_step(self, ready: bool, before_report: Callable[[], object] | None = None) -> None:
         """`ready` says that the step's results are there, so that the clock tells its time."""
-        if not self.step_is_open:
+        if self._state is _BETWEEN:
             return
         finished = self._close_traced_step() if self._window else self._count_step(ready)
         for planned in finished:
@@ -301,7 +305,7 @@ class Call(Generic[S]):
     @_never_raises
     def pause(self) -> None:
         """What follows is no step: validation, the end of an epoch, or the end of the call."""
-        self._state = StepState.BETWEEN
+        self._state = _BETWEEN
         self._stop_tracer()
         self.clock.switch("validation" if self._parent else "other")
 
@@ -309,16 +313,15 @@ class Call(Generic[S]):
         if not self.in_callbacks and self.is_on_this_thread:
             call = self._child or self
             if call._state is _TIMED:
-                call._state = StepState.UNTIMED
+                call._state = _UNTIMED
             self.clock.add_compilation(compilation, call.phase.name, self.phase.schedule.count + 1)
 
     def _count_step(self, ready: bool) -> list[PlannedWindow]:
         """Returns the windows that have no step left."""
         schedule, batches = self.phase.schedule, self._batches
         if ready and self._state is _TIMED:
-            self._timer.expect(schedule.count + 1, batches, self._began)
-            self._timer.ready()
-        self._state = StepState.BETWEEN
+            self._timer.add_finished(schedule.count + 1, batches, self._began)
+        self._state = _BETWEEN
         self._steps += batches
         self.phase.clock.steps += batches
         return schedule.advance(batches)
@@ -332,11 +335,11 @@ class Call(Generic[S]):
     def _trace_if_in_a_window(self, first: int, last: int) -> None:
         schedule, devices = self.phase.schedule, self._owner.machine.devices
         self.clock.switch("kerasprof")
-        planned, state = schedule.window_of(first, last), StepState.TRACED
-        has_queue = devices.asynchronous and self._spec.ending is not Ending.ONE_STEP
+        planned, state = schedule.window_of(first, last), _TRACED
+        has_queue = devices.asynchronous and self._spec.ending is not _ONE_STEP
         if planned is None and first > 1 and has_queue:
             # Tracing starts from a drained queue. One more step fills it again, unreported.
-            planned, state = schedule.window_of(last + 1, last + 1), StepState.LEAD_IN
+            planned, state = schedule.window_of(last + 1, last + 1), _LEAD_IN
         window = planned and self.phase.open_window(planned)
         if window is not self._window:
             self._stop_tracer()
@@ -375,7 +378,7 @@ class Call(Generic[S]):
         schedule = self.phase.schedule
         with self._guard.held():
             window, first, batches = self._window, schedule.count + 1, self._batches
-            is_reported = self._state in (StepState.TRACED, StepState.HELD)
+            is_reported = self._state in (_TRACED, _HELD)
             finished = self._count_step(ready=False)
             if window is None:  # A signal came first.
                 return finished
@@ -420,7 +423,7 @@ class Call(Generic[S]):
         """Stop the tracer in the middle of a step, which is then left out of its window."""
         if (window := self._window) is None:
             return
-        if self._state is StepState.TRACED:
+        if self._state is _TRACED:
             window.note(
                 f"Step {self.phase.schedule.count + 1} is left out: {cause} interrupted it."
             )
@@ -436,7 +439,7 @@ class Call(Generic[S]):
 
     def _stop_in_a_step(self) -> None:
         if self.step_is_open:
-            self._state = StepState.UNTIMED
+            self._state = _UNTIMED
         self._stop_tracer()
         self.clock.switch("validation" if self._parent else "steps")
 
@@ -445,8 +448,8 @@ class Call(Generic[S]):
         if self._child:
             self._child.abandon()
         window, self._window = self._window, None
-        if self._state is not StepState.ENDED:
-            self._state = StepState.BETWEEN
+        if self._state is not _ENDED:
+            self._state = _BETWEEN
         if window is not None:
             with contextlib.suppress(Exception):  # The first fault is the one to report.
                 window.abandon()
@@ -456,27 +459,27 @@ class Call(Generic[S]):
 
     def end(self, failed: bool = False) -> None:
         """Safe to call twice. With `failed`, an exception is on its way to the user."""
-        self._close(lambda: self._finish(failed), failed)
+        self._close(self._finish, failed)
 
     def forget(self) -> None:
         """End as if the call had never begun."""
         self.abandon()
-        self._close(lambda: self._owner.handover.forget(self.phase), failed=False)
+        self._close(lambda _: self._owner.handover.forget(self.phase), failed=False)
 
-    def _close(self, finish: Callable[[], None], failed: bool) -> None:
-        if self._state is StepState.ENDED:
+    def _close(self, finish: Callable[[bool], None], failed: bool) -> None:
+        if self._state is _ENDED:
             return
         try:
             if self._child:
                 self._child.end(failed)
-            finish()
+            finish(failed)
         except KerasProfWarning:
             if not failed:
                 raise
         finally:
             if self._window is not None:
                 self.abandon()
-            self._state = StepState.ENDED
+            self._state = _ENDED
             if self._parent:
                 self._parent._child = None
                 self.clock.switch("other")
@@ -487,9 +490,12 @@ class Call(Generic[S]):
 
     @_never_raises
     def _finish(self, failed: bool) -> None:
-        self._state = StepState.BETWEEN
-        self.clock.switch("kerasprof")
+        self._state = _BETWEEN
         self._timer.settle()
+        if self._spec.ending is _ONE_STEP and not (failed or self.phase.has_open_windows):
+            self._owner.handover.short_call_ended()
+            return
+        self.clock.switch("kerasprof")
         self._stop_tracer()
         if self._parent is None:
             self._owner.handover.call_ended(self.phase, self._spec, self._steps, failed)

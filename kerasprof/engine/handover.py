@@ -153,8 +153,7 @@ class Handover:
                 phase.close_window(window)
                 self._report(phase, window, partial=False)
         if not failed and spec.is_one_of_many(steps):
-            self._is_between_calls = True
-            self._reporter.wait()
+            self.short_call_ended()
             return
         others = self._phases.beside(phase)
         try:
@@ -165,6 +164,11 @@ class Handover:
                 self._notices.other_phases(self._phases.windows, list(others))
         finally:
             self._end_run(finished=not failed)
+
+    def short_call_ended(self) -> None:
+        """More such calls are expected, and they all add up to one run."""
+        self._is_between_calls = True
+        self._reporter.wait()
 
     def no_more_calls(self) -> None:
         try:

@@ -32,6 +32,10 @@ class Phase:
         return list(self._windows.values())
 
     @property
+    def has_open_windows(self) -> bool:
+        return bool(self._windows)
+
+    @property
     def is_near_a_window(self) -> bool:
         schedule = self.schedule
         return bool(schedule.waiting) or schedule.next_step - schedule.count <= NEAR_A_WINDOW

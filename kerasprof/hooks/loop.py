@@ -112,11 +112,11 @@ class Recorder(KerasProfiler):
             return
         self._epoch += 1
         call.begin_epoch(self._epoch, length)
-        iterator = None
+        iterator, devices = None, current_backend().devices
         self._depth += 1
         try:
+            self._open_step(call)
             while True:
-                self._open_step(call)
                 try:
                     with call.span("input"):
                         iterator = iter(batches) if iterator is None else iterator
@@ -126,7 +126,9 @@ class Recorder(KerasProfiler):
                     return
                 self._worked = False
                 yield batch
-                self._close_step(call)
+                if not call.pass_step(1, ready=None if devices.asynchronous else True):
+                    self._close_step(call)
+                    self._open_step(call)
         except GeneratorExit:
             # A `break` or an exception; which one shows when the block ends or goes on.
             self._held = self._worked or current_backend().marks.hides_compiled_calls

@@ -98,8 +98,9 @@ class ProfiledModel:
         # A direct call hands back what the device is still working on; the others wait for it.
         ready = name != "__call__" or not current_backend().devices.asynchronous
         try:
-            call.plan(1)
             schedule = call.phase.schedule
+            if schedule.waiting:
+                call.plan(1)
             # A new shape is compiled. To watch for that in every call would take longer than all else.
             shapes = self._shapes.setdefault(name, set())
             if (shape := _shapes_of(args, kwargs)) not in shapes or (

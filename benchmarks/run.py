@@ -14,6 +14,8 @@ ALL = ("tensorflow", "jax", "torch")
 RUNS = [
     *((backend, "overhead") for backend in ALL),
     ("tensorflow", "overhead", "--mode", "eager", "mlp", "resnet50"),
+    *((backend, "first_window") for backend in ALL),
+    *((backend, "first_window", "--steps", "200", "--rounds", "1") for backend in ALL),
     *((backend, "window_end") for backend in ALL),
     ("tensorflow", "trace_to_table"),
     ("tensorflow", "scaling"),

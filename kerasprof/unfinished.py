@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kerasprof.analysis.from_capture import profile_of
 from kerasprof.capture import WINDOW_FILE
-from kerasprof.capture.raw_traces import raw_traces, worker_folder, write_raw_traces
+from kerasprof.capture.raw_traces import RawTrace, worker_folder
 from kerasprof.capture.saved import SavedCapture
 from kerasprof.errors import KerasProfError, one_line
 from kerasprof.files import write_new
@@ -42,7 +42,7 @@ def finish_capture(folder: Path) -> Path | None:
         with contextlib.suppress(OSError):
             if saved.keeps_raw_trace:
                 logdir = worker_folder(folder.parent, profile)
-                write_raw_traces(raw_traces(saved.read()), stem, logdir)
+                RawTrace(saved.read()).write(stem, logdir)
             path = write_new(folder.parent / f"{stem}{storage.SUFFIX}", storage.encode(profile))
             # It is as old as its steps, and so doesn't hide the profile of a later run.
             os.utime(path, ns=(captured, captured))

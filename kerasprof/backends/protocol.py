@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from kerasprof.backends.patches import Patches
 from kerasprof.capture.capture import Layout
 from kerasprof.clocks.run_clock import Compilation
-from kerasprof.engine.ports import Scope, Tracer
+from kerasprof.engine.ports import Heap, Scope, Tracer
 from kerasprof.traces.program import Program
 
 StaticRun = Callable[[Any, list[tuple[Any, Any]]], Any]
@@ -131,6 +131,8 @@ class Backend:
     new_tracer: Callable[[], Tracer]
     static_program: Callable[[StaticRun, Any, Any, bool], Program]
     """From a run, its inputs as `KerasTensor`s, the model and `training`: the ops, with none run."""
+    heap: Heap | None = None
+    """Where tensors are, if this framework's tracer keeps their memory from being used again."""
 
 
 def whose_batch(workers: int, replicas: int) -> str:

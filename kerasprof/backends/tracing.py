@@ -4,7 +4,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 from kerasprof.backends.patches import Patches
 from kerasprof.capture.capture import Execution, TracerRun
@@ -18,6 +18,8 @@ class FrameworkTracer(Tracer, ABC):
     """Takes the process's tracer, gives way to others, and frees it whatever happens."""
 
     stops_on_any_thread = True
+    _listener: ClassVar[TracerListener | None] = None
+    """That of the tracer which is running."""
 
     def __init__(self) -> None:
         self._patches = Patches()
@@ -30,6 +32,8 @@ class FrameworkTracer(Tracer, ABC):
             listener.give_way()
             return original(*args, **kwargs)
 
+        if (other := FrameworkTracer._listener) and other.is_rehearsing:
+            other.give_way()
         if not _one_at_a_time.acquire(blocking=False):
             raise TracerBusy
         try:
@@ -37,7 +41,7 @@ class FrameworkTracer(Tracer, ABC):
         except BaseException:
             self._free()
             raise
-        self._process = os.getpid()
+        self._process, FrameworkTracer._listener = os.getpid(), listener
         for holder, name in self._entry_points():
             self._patches.around(holder, name, give_way)
 
@@ -60,6 +64,7 @@ class FrameworkTracer(Tracer, ABC):
 
     def _free(self) -> None:
         self._patches.undo()
+        FrameworkTracer._listener = None
         _one_at_a_time.release()
 
     @abstractmethod

@@ -1,43 +1,35 @@
-"""Put a capture's raw traces where TensorBoard's own Profile tab looks for them."""
+"""Put a capture's raw trace where TensorBoard's own Profile tab looks for it."""
 
 import gzip
 import shutil
 import socket
-from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from kerasprof.capture.capture import Capture
+from kerasprof.capture.trace_file import TraceFile
 from kerasprof.files import new_folder, writing_whole
 from kerasprof.records.profile import ProfileRecord
+from kerasprof.traces.joining import join_traces
 
 
-class RawTrace(NamedTuple):
-    """The framework's own file of one run of the tracer."""
+class RawTrace:
+    """The framework's own files of one window. Several are joined into one when it is asked for."""
 
-    path: Path
-    suffix: str
-    first_step: int
+    def __init__(self, capture: Capture) -> None:
+        self._parts = [run.trace for run in capture.runs if run.trace]
+        self.joined = None
+        """Where the joined file goes, if there are several. It is empty until somebody fills it."""
+        if len(self._parts) > 1:
+            self.joined = TraceFile.temporary(self._parts[0].suffix)
 
-
-def raw_traces(capture: Capture) -> list[RawTrace]:
-    return [
-        RawTrace(run.trace.path, run.trace.suffix, run.executions[0].number)
-        for run in capture.runs
-        if run.trace
-    ]
-
-
-def worker_folder(logdir: Path, profile: ProfileRecord) -> Path:
-    """Each of several workers is a run of its own in TensorBoard."""
-    return logdir / f"worker_{profile.worker}" if profile.workers > 1 else logdir
-
-
-def write_raw_traces(traces: Sequence[RawTrace], name: str, logdir: Path) -> None:
-    """A trace whose suffix ends in `.gz` is compressed on the way."""
-    for trace in traces:
-        part = f"_from_{trace.first_step}" if len(traces) > 1 else ""
-        folder = new_folder(logdir / "plugins" / "profile" / f"{name}{part}")
+    def write(self, name: str, logdir: Path) -> None:
+        """A trace whose suffix ends in `.gz` is compressed on the way."""
+        if not self._parts:
+            return
+        if self.joined and not self.joined.path.stat().st_size:
+            join_traces([part.path for part in self._parts], self.joined.suffix, self.joined.path)
+        trace = self.joined or self._parts[0]
+        folder = new_folder(logdir / "plugins" / "profile" / name)
         target = folder / f"{socket.gethostname()}{trace.suffix}"
         with trace.path.open("rb") as source, writing_whole(target) as file:
             if trace.suffix.endswith(".gz"):
@@ -45,3 +37,8 @@ def write_raw_traces(traces: Sequence[RawTrace], name: str, logdir: Path) -> Non
                     shutil.copyfileobj(source, packed, 4 << 20)
             else:
                 shutil.copyfileobj(source, file, 4 << 20)
+
+
+def worker_folder(logdir: Path, profile: ProfileRecord) -> Path:
+    """Each of several workers is a run of its own in TensorBoard."""
+    return logdir / f"worker_{profile.worker}" if profile.workers > 1 else logdir

@@ -14,6 +14,7 @@ from kerasprof.capture.capture import Execution
 from kerasprof.clocks.run_clock import Compilation, RunClock
 from kerasprof.clocks.step_timer import StepTimer
 from kerasprof.engine.handover import Handover
+from kerasprof.engine.heap_room import STEPS_AHEAD
 from kerasprof.engine.phase import Phase
 from kerasprof.engine.ports import Machine, Scope, Subject
 from kerasprof.engine.schedule import PlannedWindow
@@ -25,6 +26,8 @@ from kerasprof.faults import is_fault
 
 S = TypeVar("S", bound=Subject)
 _P = ParamSpec("_P")
+_NEAR = STEPS_AHEAD + 1
+"""Within so many steps of a window, each step asks what there is to prepare."""
 _NOTHING = contextlib.nullcontext()
 
 
@@ -37,6 +40,8 @@ class StepState(Enum):
     """The open step is an ordinary one, and its time counts as typical."""
     UNTIMED = auto()
     """It counts as a step, but its time doesn't: it is the first, compiles, or runs beside a report."""
+    REHEARSAL = auto()
+    """The tracer runs only to show how much memory a traced step takes, and keeps nothing."""
     LEAD_IN = auto()
     """The tracer runs, but the step only fills the device's queue and isn't reported."""
     TRACED = auto()
@@ -46,7 +51,7 @@ class StepState(Enum):
 
 
 # Every idle step asks for these, and looking up an enum's member is slow.
-_BETWEEN, _TIMED, _UNTIMED, _LEAD_IN, _TRACED, _HELD, _ENDED = StepState
+_BETWEEN, _TIMED, _UNTIMED, _REHEARSAL, _LEAD_IN, _TRACED, _HELD, _ENDED = StepState
 _ONE_STEP = Ending.ONE_STEP
 
 
@@ -152,6 +157,10 @@ class Call(Generic[S]):
         return self._open_callbacks > 0
 
     @property
+    def is_rehearsing(self) -> bool:
+        return self._state is _REHEARSAL and self.is_on_this_thread
+
+    @property
     def is_on_this_thread(self) -> bool:
         return threading.get_ident() == self.thread
 
@@ -227,7 +236,7 @@ class Call(Generic[S]):
         self._batches = batches
         is_typical = schedule.count and not background.is_busy
         self._state = _TIMED if is_typical else _UNTIMED
-        if schedule.count + batches + 1 >= schedule.next_step or self._window:
+        if schedule.count + batches + _NEAR >= schedule.next_step or self._window:
             self._trace_if_in_a_window(schedule.count + 1, schedule.count + batches)
         self.clock.switch("validation" if self._parent else "steps")
         self._began = self._now()
@@ -244,7 +253,7 @@ class Call(Generic[S]):
         if (
             self._state is not _TIMED
             or not batches
-            or first + done + batches >= schedule.next_step
+            or schedule.count + done + batches + _NEAR >= schedule.next_step
             or self._owner.triggers
             or background.is_busy
         ):
@@ -274,7 +283,9 @@ class Call(Generic[S]):
     @_never_raises
     def hold_step(self) -> None:
         """The open step's work ends here, but whether it counts isn't known yet."""
-        if self._window is not None:
+        if self._state is _REHEARSAL:
+            self._stop_in_a_step()
+        elif self._window is not None:
             with self._guard.held():
                 self._owner.machine.devices.wait()
                 self._window.close_step(None)
@@ -307,6 +318,8 @@ class Call(Generic[S]):
         """What follows is no step: validation, the end of an epoch, or the end of the call."""
         self._state = _BETWEEN
         self._stop_tracer()
+        if room := self.phase.room:
+            room.ignore_step()
         self.clock.switch("validation" if self._parent else "other")
 
     def _compiled(self, compilation: Compilation) -> None:
@@ -314,6 +327,8 @@ class Call(Generic[S]):
             call = self._child or self
             if call._state is _TIMED:
                 call._state = _UNTIMED
+            if room := call.phase.room:
+                room.ignore_step()
             self.clock.add_compilation(compilation, call.phase.name, self.phase.schedule.count + 1)
 
     def _count_step(self, ready: bool) -> list[PlannedWindow]:
@@ -340,17 +355,35 @@ class Call(Generic[S]):
         if planned is None and first > 1 and has_queue:
             # Tracing starts from a drained queue. One more step fills it again, unreported.
             planned, state = schedule.window_of(last + 1, last + 1), _LEAD_IN
-        window = planned and self.phase.open_window(planned)
+        window = self.phase.open_window(planned) if planned else None
         if window is not self._window:
             self._stop_tracer()
+        if self._window is None and (rehearsal := self._prepare_room(first, last, window)):
+            window, state = rehearsal, _REHEARSAL
         if window and window.can_start and not self._make_ready_to_trace():
             return
         with self._guard.held():
             if window and window.can_start:
-                self._start_tracer(window)
+                self._start_tracer(window, is_rehearsal=state is _REHEARSAL, is_cold=first == 1)
             if self._window is not None:
                 self._window.open_step(first)
                 self._state = state
+
+    def _prepare_room(self, first: int, last: int, window: WindowRun | None) -> WindowRun | None:
+        """Make room for the window that is near. Gives a rehearsal if it takes one to know how much."""
+        if (room := self.phase.room) is None:
+            return None
+        wants_rehearsal = room.wants_rehearsal(first)
+        planned = self.phase.schedule.window_of(first, last + STEPS_AHEAD)
+        if planned is None or (window and not window.can_start):
+            return None
+        if wants_rehearsal and window is None:
+            return self.phase.rehearsal(planned)
+        in_a_row = -(-len(planned.numbers) // self._spec.stride)
+        room.make(1 if self._spec.ending is _ONE_STEP else in_a_row)
+        if room.is_held:
+            self._state = _UNTIMED
+        return None
 
     def _make_ready_to_trace(self) -> bool:
         """False if profiling has stopped meanwhile."""
@@ -366,37 +399,51 @@ class Call(Generic[S]):
         self.clock.switch("kerasprof")
         return True
 
-    def _start_tracer(self, window: WindowRun) -> None:
+    def _start_tracer(self, window: WindowRun, is_rehearsal: bool, is_cold: bool) -> None:
         window.start(self.subject, self)
         if window.state is WindowState.TRACING:
             self._window = window
             self._guard.install(window.tracer.stops_on_any_thread)
-        else:
+            if room := self.phase.room:
+                room.ignore_step() if is_cold else room.tracer_started(is_rehearsal)
+        elif not is_rehearsal:
             self._owner.handover.window_refused(window, "another tracer is running")
 
     def _close_traced_step(self) -> list[PlannedWindow]:
         schedule = self.phase.schedule
         with self._guard.held():
             window, first, batches = self._window, schedule.count + 1, self._batches
-            is_reported = self._state in (_TRACED, _HELD)
+            is_reported, was_rehearsal = self._state in (_TRACED, _HELD), self._state is _REHEARSAL
             finished = self._count_step(ready=False)
             if window is None:  # A signal came first.
                 return finished
             self._traced_steps += batches
+            room = self.phase.room
+            if room and was_rehearsal:
+                room.rehearsed()
+                self._stop_tracer()
+                self.subject.unmark()
+                return finished
             self.phase.model = next(iter(self.subject.numbers), None)
             goes_on = schedule.window_of(first + batches, first + batches) is window.planned
             execution = Execution(first, self._epoch, batches) if is_reported else None
             if goes_on:
                 window.close_step(execution)
+                if room and room.needs_restart():
+                    self._stop_tracer(starts_again=True)
                 return finished
             with ctrl_c_deferred():
                 self._owner.machine.devices.wait()
                 window.close_step(execution)
                 self._stop_tracer(wait=False, is_last=window.planned in finished)
             self.subject.unmark()
+            if room and schedule.next_step > schedule.count + STEPS_AHEAD:
+                room.give_back()
         return finished
 
-    def _stop_tracer(self, wait: bool = True, is_last: bool = False) -> None:
+    def _stop_tracer(
+        self, wait: bool = True, is_last: bool = False, starts_again: bool = False
+    ) -> None:
         """Stop the tracer if it is running, and put the window's finished steps on disk."""
         if self._window is None:
             return
@@ -411,7 +458,8 @@ class Call(Generic[S]):
             self._window = None
             try:
                 # Between many short calls, describing the model each time would take most.
-                window.stop(self.subject, is_last or not self._spec.is_one_of_many(self._steps))
+                is_brief = starts_again or self._spec.is_one_of_many(self._steps)
+                window.stop(self.subject, describe_anew=is_last or not is_brief)
                 if is_last:
                     window.end(WindowState.DONE)
                 self._owner.handover.window_paused(self.phase, window)
@@ -432,7 +480,9 @@ class Call(Generic[S]):
     @_never_raises
     def give_way(self) -> None:
         """Somebody else starts the tracer inside our window. Theirs must work."""
-        if (window := self._window) is not None:
+        if self._state is _REHEARSAL:
+            self._stop_in_a_step()
+        elif (window := self._window) is not None:
             self._stop_in_a_step()
             window.end(WindowState.CUT)
             self._owner.handover.window_refused(window, "another tracer was started")
@@ -454,6 +504,8 @@ class Call(Generic[S]):
             with contextlib.suppress(Exception):  # The first fault is the one to report.
                 window.abandon()
             self._guard.remove()
+        if room := self.phase.room:
+            room.give_back()
 
     # The end.
 
@@ -497,5 +549,7 @@ class Call(Generic[S]):
             return
         self.clock.switch("kerasprof")
         self._stop_tracer()
+        if (room := self.phase.room) and (failed or not self._spec.is_one_of_many(self._steps)):
+            room.give_back()
         if self._parent is None:
             self._owner.handover.call_ended(self.phase, self._spec, self._steps, failed)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kerasprof.clocks.run_clock import RunClock
 from kerasprof.config.windows import Window
+from kerasprof.engine.heap_room import HeapRoom
 from kerasprof.engine.ports import Machine
 from kerasprof.engine.schedule import PlannedWindow, Schedule
 from kerasprof.engine.window_run import WindowRun
@@ -23,8 +24,14 @@ class Phase:
         self.model: int | None = None
         """The number of the model that it last traced. The model itself is free to go."""
         self._machine = machine
+        self._room = machine.heap and HeapRoom(machine.heap)
         self._windows: dict[PlannedWindow, WindowRun] = {}
         self._missed = 0
+
+    @property
+    def room(self) -> HeapRoom | None:
+        """`None` where tensors are on an accelerator, or tracing doesn't make the heap grow."""
+        return self._room if self._room and not self._machine.devices.asynchronous else None
 
     @property
     def windows(self) -> list[WindowRun]:
@@ -44,6 +51,10 @@ class Phase:
         if planned not in self._windows:
             self._windows[planned] = WindowRun(planned, self.name, self._machine.new_tracer())
         return self._windows[planned]
+
+    def rehearsal(self, planned: PlannedWindow) -> WindowRun:
+        """A stand-in for a window, which is never reported."""
+        return WindowRun(planned, self.name, self._machine.new_tracer())
 
     def window(self, planned: PlannedWindow | None) -> WindowRun | None:
         return None if planned is None else self._windows.get(planned)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from time import perf_counter
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kerasprof.capture.capture import Execution, KnownPeaks, Setting, TracerRun
 from kerasprof.capture.model_tree import ModelTree
@@ -21,6 +21,10 @@ class TracerBusy(KerasProfError):
 
 class TracerListener(Protocol):
     """How a running tracer asks to be stopped."""
+
+    @property
+    def is_rehearsing(self) -> bool:
+        """Whether its tracer records nothing that will be reported, and this thread can stop it."""
 
     def give_way(self) -> None:
         """Somebody else is about to start the framework's tracer."""
@@ -59,6 +63,33 @@ class DeviceQueue(Protocol):
 
     def wait(self) -> None:
         """Wait until the devices have done all that they were asked to."""
+
+
+class HeapUse(NamedTuple):
+    """The process's memory at one moment, and its page faults so far."""
+
+    resident_bytes: int
+    page_faults: int
+    own_page_faults: int
+    """Those of the thread that asks."""
+
+
+class Heap(Protocol):
+    """The C library's heap, where a framework keeps its tensors on a CPU."""
+
+    def use(self) -> HeapUse: ...
+
+    def cpu_seconds(self) -> float:
+        """The CPU time that the process has used."""
+
+    def reserve(self, resident_bytes: int, own_share: float) -> None:
+        """Touch free memory until the process has this size, and keep it from being given back.
+
+        `own_share` of it is for this thread, and the rest for the threads that run a graph's ops.
+        """
+
+    def release(self) -> None:
+        """Give all free memory back to the system, the reserved part too."""
 
 
 class Subject(Protocol):
@@ -109,3 +140,5 @@ class Machine:
     measure_peaks: Callable[[Iterable[str]], KnownPeaks | None]
     """Gives the peaks for work in these dtypes. The first time on a machine, that takes a second."""
     now: Callable[[], float] = perf_counter
+    heap: Heap | None = None
+    """`None` where tracing doesn't make the heap grow."""

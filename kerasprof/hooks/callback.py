@@ -115,7 +115,8 @@ class KerasProfiler(keras.callbacks.Callback):
 def _new_session(config: Config) -> Session:
     backend = current_backend()
     meter = PeakMeter(backend, config.peaks)
-    return Session(config, Machine(backend.new_tracer, backend.devices, meter.measure))
+    machine = Machine(backend.new_tracer, backend.devices, meter.measure, heap=backend.heap)
+    return Session(config, machine)
 
 
 def _with_config(config: Config | None) -> KerasProfiler:

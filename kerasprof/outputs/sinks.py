@@ -19,8 +19,8 @@ class Publication:
 
     profile: Profile
     views: Sequence[Query]
-    raw_traces: Sequence[RawTrace] = ()
-    """Their files are there only during `publish`."""
+    raw_trace: RawTrace | None = None
+    """It is there only during `publish`, and only if the config keeps it."""
     written: list[Path] = field(default_factory=list)
     """The files that earlier sinks have written, for the console to name."""
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kerasprof.capture.raw_traces import worker_folder, write_raw_traces
+from kerasprof.capture.raw_traces import worker_folder
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.outputs.sinks import Publication, Sink
 from kerasprof.records.storage import file_stem
@@ -22,6 +22,6 @@ class TensorBoardSink(Sink):
 
         profile = publication.profile
         logdir = worker_folder(self._logdir, profile)
-        if self._options.raw_trace:
-            write_raw_traces(publication.raw_traces, file_stem(profile), logdir)
+        if publication.raw_trace:
+            publication.raw_trace.write(file_stem(profile), logdir)
         publication.written.append(write_events(profile, publication.report, self._options, logdir))

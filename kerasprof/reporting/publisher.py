@@ -1,7 +1,7 @@
 """Send each profile to the sinks of a config. One that fails doesn't stop the others."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 from kerasprof.capture.raw_traces import RawTrace
 from kerasprof.config.schema import Config
@@ -49,10 +49,13 @@ class Publisher:
             if isinstance(sink, ConsoleSink):
                 sink.say(line)
 
-    def publish(self, profile: Profile, raw_traces: Sequence[RawTrace]) -> None:
-        publication = Publication(profile, self._config.views, raw_traces)
+    def publish(self, profile: Profile, raw_trace: RawTrace | None) -> None:
+        publication = Publication(profile, self._config.views, raw_trace)
         self._publications[id(profile)] = publication
-        self._for_each_sink(lambda sink: sink.publish(publication))
+        try:
+            self._for_each_sink(lambda sink: sink.publish(publication))
+        finally:
+            publication.raw_trace = None  # Its temporary files go with it.
 
     def update(self, profile: Profile) -> None:
         self._for_each_sink(lambda sink: sink.update(self._publications[id(profile)]))

@@ -22,9 +22,11 @@ from kerasprof.analysis.flops.registry import Cost, cost_of, delegate_formulas, 
 from kerasprof.analysis.from_capture import profile_of
 from kerasprof.capture.capture import Capture
 from kerasprof.capture.saved import SavedCapture
+from kerasprof.capture.trace_file import TraceFile
 from kerasprof.collector import collector_paused
 from kerasprof.errors import warn, warnings_to
 from kerasprof.records.profile import ProfileRecord
+from kerasprof.traces.joining import join_traces
 from kerasprof.traces.program import Node
 
 _P = TypeVar("_P", bound=ProfileRecord)
@@ -47,8 +49,13 @@ class ReaderFault(Exception):
     """An exception in the reader, with its traceback as a note."""
 
 
-def read(capture: Capture, saved: SavedCapture | None, kind: type[_P]) -> _P | None:
-    """The capture's profile, or `None` where no process can be started."""
+def read(
+    capture: Capture, saved: SavedCapture | None, kind: type[_P], joined: TraceFile | None
+) -> _P | None:
+    """The capture's profile, or `None` where no process can be started.
+
+    The process also fills `joined` with one trace of all the tracer's runs.
+    """
     with contextlib.ExitStack() as stack:
         try:
             if saved is None:
@@ -58,7 +65,7 @@ def read(capture: Capture, saved: SavedCapture | None, kind: type[_P]) -> _P | N
             process = _start()
             stack.callback(_stop, process)
             assert process.stdin and process.stdout
-            _send(process.stdin, (saved.folder, users_formulas()))
+            _send(process.stdin, (saved.folder, users_formulas(), joined))
             if pickle.load(process.stdout) != "ready":
                 return None
         except (OSError, ValueError, EOFError, pickle.UnpicklingError):
@@ -114,6 +121,14 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> bytes:
             raise fault
 
 
+def _join(capture: Capture, joined: TraceFile) -> None:
+    parts = [run.trace.path for run in capture.runs if run.trace]
+    try:
+        join_traces(parts, joined.suffix, joined.path)
+    except Exception:  # The output that needs it tries again, and says what is wrong.
+        joined.path.write_bytes(b"")
+
+
 def _main() -> None:
     answers, questions = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
@@ -122,12 +137,15 @@ def _main() -> None:
         _send(questions, ("formula", node))
         return pickle.load(answers)
 
-    folder, formulas = pickle.load(answers)
+    folder, formulas, joined = pickle.load(answers)
     delegate_formulas(formulas, ask)
     _send(questions, "ready")
     try:
         with warnings_to(lambda text: _send(questions, ("warning", text))), collector_paused():
-            profile = msgspec.json.encode(profile_of(SavedCapture(folder).read()))
+            capture = SavedCapture(folder).read()
+            if joined:
+                _join(capture, joined)
+            profile = msgspec.json.encode(profile_of(capture))
         _send(questions, ("profile", profile))
     except Exception:
         _send(questions, ("fault", traceback.format_exc()))

@@ -7,7 +7,7 @@ from kerasprof.analysis.from_capture import add_summary, profile_of
 from kerasprof.background import background
 from kerasprof.capture import PREFIX
 from kerasprof.capture.capture import Capture, RunSummary
-from kerasprof.capture.raw_traces import raw_traces
+from kerasprof.capture.raw_traces import RawTrace
 from kerasprof.capture.saved import SavedCapture
 from kerasprof.config.schema import Config
 from kerasprof.errors import warn
@@ -36,6 +36,8 @@ class Reporter:
         self._profiles: dict[str, Profile] = {}
         self._saved: dict[str, SavedCapture] = {}
         self._has_jobs = False
+        options = config.outputs.get("tensorboard")
+        self._keeps_raw_trace = isinstance(options, TensorBoardOptions) and options.raw_trace
 
     def say(self, line: str) -> None:
         self._publisher.say(line)
@@ -46,9 +48,8 @@ class Reporter:
             return
         folder = self._config.logdir / f"{PREFIX}{capture.id}"
         saved = self._saved.setdefault(capture.id, SavedCapture(folder))
-        options = self._config.outputs.get("tensorboard")
         try:
-            saved.write(capture, isinstance(options, TensorBoardOptions) and options.raw_trace)
+            saved.write(capture, self._keeps_raw_trace)
         except (OSError, UnicodeError):  # The outputs meet the same trouble, and say so.
             self.discard(capture.id)
         if capture.replaces:
@@ -102,8 +103,10 @@ class Reporter:
 
     def _report(self, capture: Capture, saved: SavedCapture | None, is_large: bool) -> None:
         try:
-            profile = reader_process.read(capture, saved, Profile) if is_large else None
-            self._publish(capture, profile or Profile.of(profile_of(capture)))
+            raw_trace = RawTrace(capture) if self._keeps_raw_trace else None
+            joined = raw_trace.joined if raw_trace else None
+            profile = reader_process.read(capture, saved, Profile, joined) if is_large else None
+            self._publish(capture, profile or Profile.of(profile_of(capture)), raw_trace)
             if saved:
                 saved.remove()
         except reader_process.ReaderKilled as error:
@@ -116,12 +119,12 @@ class Reporter:
             if saved:
                 saved.release()
 
-    def _publish(self, capture: Capture, profile: Profile) -> None:
+    def _publish(self, capture: Capture, profile: Profile, raw_trace: RawTrace | None) -> None:
         for earlier in filter(None, (capture.id, capture.replaces)):
             if (old := self._profiles.pop(earlier, None)) is not None:
                 self._publisher.withdraw(old)
         self._profiles[capture.id] = profile
-        self._publisher.publish(profile, raw_traces(capture))
+        self._publisher.publish(profile, raw_trace)
 
     def _summarize(self, summaries: Mapping[str, RunSummary], has_ended: bool) -> None:
         profiles = [self._profiles[key] for key in summaries if key in self._profiles]

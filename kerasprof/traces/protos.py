@@ -11,6 +11,7 @@ from kerasprof.proto_schema import Schema
 _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
     "XSpace": [("planes", 1, ["XPlane"]), ("errors", 2, ["bytes"]), ("warnings", 3, ["bytes"])],
     "XPlane": [
+        ("id", 1, "int64"),
         ("name", 2, "bytes"),
         ("lines", 3, ["XLine"]),
         ("event_metadata", 4, ["XEventEntry"]),
@@ -18,6 +19,7 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
         ("stats", 6, ["XStat"]),
     ],
     # The same bytes, with the events left unread.
+    "XSpaceParts": [("planes", 1, ["bytes"])],
     "XSpaceNames": [("planes", 1, ["XPlaneNames"])],
     "XPlaneNames": [("lines", 3, ["bytes"]), ("stat_metadata", 5, ["XStatEntry"])],
     "XEventEntry": [("key", 1, "int64"), ("value", 2, "XEventMetadata")],
@@ -27,6 +29,7 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
         ("name", 2, "bytes"),
         ("timestamp_ns", 3, "int64"),
         ("events", 4, ["XEvent"]),
+        ("duration_ps", 9, "int64"),
     ],
     "XEvent": [
         ("metadata_id", 1, "int64"),
@@ -43,8 +46,13 @@ _MESSAGES: dict[str, list[tuple[str, int, Any]]] = {
         ("bytes_value", 6, "?bytes"),
         ("ref_value", 7, "?uint64"),
     ],
-    "XEventMetadata": [("name", 2, "bytes"), ("display_name", 4, "bytes"), ("stats", 5, ["XStat"])],
-    "XStatMetadata": [("name", 2, "bytes")],
+    "XEventMetadata": [
+        ("id", 1, "int64"),
+        ("name", 2, "bytes"),
+        ("display_name", 4, "bytes"),
+        ("stats", 5, ["XStat"]),
+    ],
+    "XStatMetadata": [("id", 1, "int64"), ("name", 2, "bytes")],
     "Hlo": [("module", 1, "HloModule")],
     "HloModule": [
         ("name", 1, "bytes"),

@@ -2,9 +2,11 @@
 
 import tensorflow
 
+from kerasprof.backends.glibc_heap import glibc_heap
 from kerasprof.backends.protocol import Backend
 from kerasprof.backends.tensorflow.devices import TensorFlowDevices
 from kerasprof.backends.tensorflow.marks import TensorFlowMarks
+from kerasprof.backends.tensorflow.op_threads import on_op_threads
 from kerasprof.backends.tensorflow.static import static_program
 from kerasprof.backends.tensorflow.tracer import TensorFlowTracer
 
@@ -17,4 +19,5 @@ def backend() -> Backend:
         devices=TensorFlowDevices(),
         new_tracer=TensorFlowTracer,
         static_program=static_program,
+        heap=glibc_heap(on_op_threads),
     )

@@ -2,6 +2,7 @@
 
 import torch
 
+from kerasprof.backends.glibc_heap import glibc_heap
 from kerasprof.backends.protocol import Backend
 from kerasprof.backends.torch.devices import TorchDevices
 from kerasprof.backends.torch.marks import TorchMarks
@@ -17,4 +18,5 @@ def backend() -> Backend:
         devices=TorchDevices(),
         new_tracer=TorchTracer,
         static_program=static_program,
+        heap=glibc_heap(),
     )

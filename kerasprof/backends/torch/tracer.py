@@ -1,11 +1,10 @@
 """PyTorch's own profiler."""
 
-import ctypes
 import os
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -87,20 +86,17 @@ class TorchTracer(FrameworkTracer):
             scopes.state.calls = None if self._profiler is None else calls
 
     def _stop(self, executions: list[Execution], tree: ModelTree) -> TracerRun:
-        with _quietly():
-            profiler = self._stop_profiler()
+        with self._stopped() as profiler:
             file = TraceFile.temporary(".pt.trace.json.gz")
             profiler.export_chrome_trace(str(file.path))
-        del profiler
-        _return_freed_memory()
         if not (size := file.path.stat().st_size):
             raise KerasProfError(f"PyTorch's profiler wrote no trace. Is {file.path.parent} full?")
         calls = {execution.number: self._calls[execution.number] for execution in executions}
         return TracerRun(executions, TorchListing(calls), file, size // _BYTES_PER_EVENT)
 
     def _cancel(self) -> None:
-        with _quietly():
-            self._stop_profiler()
+        with self._stopped():
+            pass
 
     def _cancel_in_child(self) -> None:
         """A worker that went on tracing would keep every op of its life."""
@@ -108,21 +104,18 @@ class TorchTracer(FrameworkTracer):
         if torch.autograd._profiler_enabled():
             self._cancel()
 
-    def _stop_profiler(self) -> Any:
+    @contextmanager
+    def _stopped(self) -> Iterator[Any]:
         scopes.state.calls = None
         scopes.Annotation.close_all()
         profiler, self._profiler = self._profiler, None
-        profiler.stop()
-        return profiler
-
-
-def _return_freed_memory() -> None:
-    """The tracer's small records lie between large tensors, so glibc can't reuse what those free.
-
-    Without this, each window of a large model on a CPU grows the process by a gigabyte.
-    """
-    with suppress(AttributeError, OSError, TypeError):  # Another C library.
-        ctypes.CDLL(None).malloc_trim(0)
+        try:
+            with _quietly():
+                profiler.stop()
+                yield profiler
+        finally:
+            # It refers to itself, and would keep every event until the next full collection.
+            profiler.profiler = None
 
 
 @contextmanager

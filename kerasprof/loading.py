@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from kerasprof.analysis.checks import failed_checks
 from kerasprof.background import background
 from kerasprof.capture import PREFIX, WINDOW_FILE
 from kerasprof.collector import collector_paused
@@ -53,7 +54,10 @@ def _load_file(path: Path) -> Profile:
         raise KerasProfError(f"{path} is empty. Copy or record it again.")
     data = storage.unzip(data, path, limit)
     if is_profile or re.search(rb'"format"\s*:\s*"kerasprof"', data[:200]):
-        return storage.decode(data, Profile, path)
+        profile = storage.decode(data, Profile, path)
+        if b'"caveats":' not in data:  # An earlier release saved it, without checks.
+            profile.caveats = failed_checks(profile)
+        return profile
     try:
         return _load_trace(data)
     except KerasProfError as error:
@@ -63,6 +67,7 @@ def _load_file(path: Path) -> Profile:
 def _load_trace(data: bytes) -> Profile:
     from kerasprof.analysis.imported import ScopeTree, imported_profile
     from kerasprof.traces.kineto import read_kineto
+    from kerasprof.traces.other_formats import refuse_other_format
     from kerasprof.traces.xplane import is_xspace, read_xspace
 
     scopes = ScopeTree()
@@ -71,12 +76,15 @@ def _load_trace(data: bytes) -> Profile:
         is_jax = b"jax_version" in data or re.search(rb"jit_(?<!\wjit_)\w+\(", data)
         backend = "jax" if is_jax else "tensorflow"
         return Profile.of(imported_profile(read_xspace(data, scopes), scopes, backend))
-    if not re.match(rb"(\xef\xbb\xbf)?\s*\{", data):
+    is_json = re.match(rb"(\xef\xbb\xbf)?\s*\{", data)
+    found = read_kineto(data.removeprefix(b"\xef\xbb\xbf"), scopes) if is_json else None
+    if not (found and found.trace.events):
+        refuse_other_format(data)
+    if found is None:
         raise KerasProfError(
             "This is no profile and no trace. Give a .kprof file, an .xplane.pb, or "
             "PyTorch's JSON trace."
         )
-    found = read_kineto(data.removeprefix(b"\xef\xbb\xbf"), scopes)
     profile = Profile.of(imported_profile(found.trace, scopes, "torch"))
     return replace(profile, worker=found.rank, workers=found.world_size)
 

@@ -7,7 +7,7 @@ from kerasprof.capture.listings import ClockListing
 from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.config.schema import load_config
-from kerasprof.engine.ports import Machine, TracerBusy
+from kerasprof.engine.ports import HeapUse, Machine, TracerBusy
 from kerasprof.engine.session import Session
 from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.traces.records import Span, StepSpan
@@ -29,6 +29,7 @@ class World:
         self.waits = 0
         self.starts = 0
         self.peaks_measured_at = []
+        self.heap = None
 
     def now(self):
         return self.seconds
@@ -39,12 +40,42 @@ class World:
     def wait(self):
         self.waits += 1
 
-    def measure_peaks(self, dtypes):
+    def measure_peaks(self, dtypes, was_beaten):
         self.peaks_measured_at.append(self.seconds)
 
     def break_at(self, place):
         if self.fault == place:
             raise ZeroDivisionError(place)
+
+
+class FakeHeap:
+    """Under the tracer, each step takes `step_bytes` that stay taken until the tracer stops."""
+
+    def __init__(self, world, step_bytes):
+        self.world, self.step_bytes = world, step_bytes
+        self.usual = self.resident = self.most = 1 << 30
+        self.taken = self.faults = 0
+        self.slowed_steps = []
+
+    def step(self, number):
+        self.taken = self.taken + self.step_bytes if self.world.listener else 0
+        if (fresh := self.usual + self.taken - self.resident) > 0:
+            self.faults += fresh >> 12
+            self.reserve(self.usual + self.taken, 1)
+            self.slowed_steps.append(number)
+
+    def use(self):
+        return HeapUse(self.resident, self.faults, self.faults)
+
+    def cpu_seconds(self):
+        return self.world.seconds
+
+    def reserve(self, resident_bytes, own_share):
+        self.resident = max(self.resident, resident_bytes)
+        self.most = max(self.most, self.resident)
+
+    def release(self):
+        self.resident = self.usual
 
 
 class FakeTracer:
@@ -86,6 +117,8 @@ class FakeTracer:
     def cancel(self):
         if self.is_running:
             self.world.listener, self.is_running = None, False
+            if self.world.heap:
+                self.world.heap.taken = 0
 
 
 class FakeModel:
@@ -124,10 +157,11 @@ def step_seconds(number):
 class Trainer:
     """Makes the calls that the hooks make, and notes what really ran."""
 
-    def __init__(self, asynchronous=False, **options):
-        self.world = World(asynchronous)
+    def __init__(self, asynchronous=False, step_bytes=None, **options):
+        world = self.world = World(asynchronous)
+        world.heap = None if step_bytes is None else FakeHeap(world, step_bytes)
         machine = Machine(
-            lambda: FakeTracer(self.world), self.world, self.world.measure_peaks, self.world.now
+            lambda: FakeTracer(world), world, world.measure_peaks, world.now, world.heap
         )
         self.session = Session(load_config(**{"outputs": NO_OUTPUTS, **options}), machine)
         self.model = FakeModel()
@@ -143,6 +177,8 @@ class Trainer:
     def _work(self, phase):
         number = len(self.ran[phase]) + 1
         self.world.spend(step_seconds(number))
+        if self.world.heap:
+            self.world.heap.step(number)
         self.during.pop((phase, number), lambda: None)()
         self.ran[phase].append(self.model.numbers[0])
 

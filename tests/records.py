@@ -49,7 +49,7 @@ def span(kind, start, end):
 
 
 def profile_of(
-    layers, events, steps=((0, 10),), spans=(), programs=(), first=1, hand_written=False
+    layers, events, steps=((0, 10),), spans=(), programs=(), first=1, hand_written=False, mode=None
 ):
     numbers = range(first, first + len(steps))
     bounds = [
@@ -57,7 +57,9 @@ def profile_of(
     ]
     devices = {e.op.device: DeviceInfo() for e in events if e.op.device != HOST}
     trace = Trace(list(events), list(spans), bounds, devices=devices)
-    segment = Segment(trace, [Execution(n, 1) for n in numbers], dict.fromkeys(numbers, programs))
+    segment = Segment(
+        trace, [Execution(n, 1) for n in numbers], dict.fromkeys(numbers, programs), mode
+    )
     return Profile.of(build_profile(Recording("train", layers, [segment], hand_written)))
 
 

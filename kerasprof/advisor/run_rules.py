@@ -1,5 +1,7 @@
 """Rules about all that surrounds the model: input, callbacks, compilation and Python."""
 
+import statistics
+
 from kerasprof.advisor.findings import (
     WORTHWHILE_MS,
     Finding,
@@ -54,12 +56,14 @@ def recompilation(profile: ProfileRecord) -> Finding:
     if run is None or not run.steps or run.recompile_ms < 0.05 * run.wall_ms:
         return None
     changes = [compile for compile in run.compiles if compile.change]
-    if sum(compile.phase == changes[0].phase for compile in changes) < 3:
+    phase = statistics.mode(compile.phase for compile in changes) if changes else None
+    changes = [compile for compile in changes if compile.phase == phase]
+    if len(changes) < 3:
         return None
     return finding(
         f"The step was compiled again {run.recompiles} times, which took "
         f"{duration(run.recompile_ms)} ({share(run.recompile_ms / run.wall_ms)} of the run); "
-        f"at step {changes[0].step}, because of {changes[0].change}",
+        f"{changes[0].when(profile.phase)}, because of {changes[0].change}",
         run.recompile_ms / run.steps,
         "Pad batches to one shape or to a few, and pass tensors in place of changing Python values",
     )

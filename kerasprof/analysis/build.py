@@ -1,11 +1,11 @@
 """Put the answers together as a `Profile`."""
 
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from kerasprof.analysis import memory
+from kerasprof.analysis import memory, sparse_inputs, trace_checks
 from kerasprof.analysis.graph_owners import own_gradient_sums
 from kerasprof.analysis.input_stages import input_stages
 from kerasprof.analysis.layer_rows import TIME_FIELDS, LayerRows
@@ -18,7 +18,15 @@ from kerasprof.analysis.step_time import StepTimes
 from kerasprof.analysis.unmarked import forget_what_needs_marks, is_unmarked
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.records import unknowns
-from kerasprof.records.profile import PARTS, PASSES, ProfileRecord, Step, Timeline
+from kerasprof.records.profile import (
+    MODEL_PARTS,
+    PARTS,
+    PASSES,
+    Count,
+    ProfileRecord,
+    Step,
+    Timeline,
+)
 from kerasprof.traces.marks import Owner
 from kerasprof.traces.program import Program
 from kerasprof.version import VERSION
@@ -36,7 +44,7 @@ def build_profile(recording: Recording) -> ProfileRecord:
     times = StepTimes(recording, placement)
     _add_times(profile, rows, times)
     _add_batch_sizes(profile, recording)
-    _add_counts(profile, rows, recording.tree, placement, programs, recording.batches)
+    flops = _add_counts(profile, rows, recording.tree, placement, programs, recording.batches)
     trains = (
         bool(profile.breakdown["backward"] or profile.backward_flops) or recording.phase == "train"
     )
@@ -47,17 +55,29 @@ def build_profile(recording: Recording) -> ProfileRecord:
     profile.input_stages = input_stages(times)
     if profile.mode != "eager" and is_unmarked(programs):
         forget_what_needs_marks(profile)
+    profile.caveats += trace_checks.counts_differ(recording, flops)
+    profile.caveats += trace_checks.kernels_without_launch(recording)
+    for caveat in trace_checks.clock_disagrees(recording):
+        profile.caveats.append(caveat)
+        _forget_times(profile, "the trace's times disagree with the host's clock")
     return profile
 
 
-def build_static_profile(tree: ModelTree, program: Program, trains: bool) -> ProfileRecord:
+def build_static_profile(
+    tree: ModelTree, program: Program, trains: bool, is_sparse: Sequence[bool]
+) -> ProfileRecord:
+    """`is_sparse` is for each of the model's inputs."""
+    sparse_inputs.leave_uncounted(program, is_sparse)
     placement = Placement(tree, _owners({program: 1}))
     profile, rows = _empty("static", tree, placement)
     profile.unknown[unknowns.TIME] = "nothing was run"
     profile.batch_size = _batch_size(program)
     _add_counts(profile, rows, tree, placement, {program: 1}, 1)
     memory.add_sizes(profile, tree, trains)
-    memory.add_estimate(profile, rows, placement, {program: 1})
+    if any(is_sparse):
+        profile.unknown[unknowns.ESTIMATED_MEMORY] = sparse_inputs.REASON
+    else:
+        memory.add_estimate(profile, rows, placement, {program: 1})
     return profile
 
 
@@ -108,10 +128,10 @@ def _add_times(profile: ProfileRecord, rows: LayerRows, times: StepTimes) -> Non
             "torch.compile keeps no layer names; profile with jit_compile=False to see them"
         )
         profile.breakdown.update(
-            {part: None for part in (*PASSES, "loss", "metrics") if not profile.breakdown[part]}
+            {part: None for part in MODEL_PARTS if not profile.breakdown[part]}
         )
         return
-    rows.add_times(times, eager=profile.mode == "eager")
+    rows.add_times(times, sees_between_ops=profile.mode in ("eager", "graph"))
     if times.shared_updates:
         profile.unknown[unknowns.OPTIMIZER_TIME] = "the optimizer's kernels each serve many layers"
 
@@ -132,6 +152,14 @@ def forget_op_times(profile: ProfileRecord) -> None:
             setattr(layer, name, None)
 
 
+def _forget_times(profile: ProfileRecord, why: str) -> None:
+    forget_op_times(profile)
+    profile.unknown[unknowns.TIME] = why
+    profile.steps = [Step(s.number, s.epoch, batch_size=s.batch_size) for s in profile.steps]
+    profile.step_ms = profile.step_std_ms = None
+    profile.breakdown, profile.input_stages = dict.fromkeys(PARTS), []
+
+
 def _batch_size(program: Program) -> int | None:
     shape = next((tensor.shape for tensor in model_inputs(program) if tensor.shape), None)
     return shape[0] * program.replicas if shape and shape[0] else None
@@ -149,6 +177,13 @@ def _add_batch_sizes(profile: ProfileRecord, recording: Recording) -> None:
     profile.steps = [replace(step, batch_size=sizes.get(step.number)) for step in profile.steps]
     if sizes:
         profile.batch_size = whole(statistics.fmean(sizes.values()))
+    samples = {
+        tuple(t.shape and t.shape[1:] for t in model_inputs(p)) for p in recording.programs()
+    }
+    if len(samples - {()}) > 1:
+        profile.unknown[unknowns.UNTRACED_MFU] = (
+            "samples differ in shape from step to step, and only the traced ones were seen"
+        )
 
 
 def _add_counts(
@@ -158,7 +193,8 @@ def _add_counts(
     placement: Placement,
     programs: Mapping[Program, int],
     batches: int,
-) -> None:
+) -> dict[Program, float]:
+    """Returns the FLOPs of one run of each program."""
     gaps = [gap for program in programs for gap in program.gaps]
     if any(program.calls for program in programs):
         rows.add_calls(programs, batches, {info.number: i for i, info in enumerate(tree.layers)})
@@ -166,7 +202,7 @@ def _add_counts(
         profile.unknown[unknowns.FLOPS] = (
             gaps[0] if gaps else "the shapes of the step's ops were not seen"
         )
-        return
+        return {}
     for program in programs:
         own_gradient_sums(program)
     counts = count_ops(programs, batches, placement)
@@ -184,3 +220,18 @@ def _add_counts(
     profile.uncounted_ops = sorted({op.type for op in ops if op.flops is None})
     for op_type in profile.uncounted_ops:
         profile.unknown[unknowns.flops_of(op_type)] = counts.reasons[op_type]
+    profile.notes += dict.fromkeys(note for program in programs for note in program.notes)
+    if profile.phase == "predict" or all(program.has_loss for program in programs):
+        profile.loss_flops = _flops_in("loss", profile, counts.reasons)
+        profile.metrics_flops = _flops_in("metrics", profile, counts.reasons)
+    elif profile.phase != "static":
+        profile.unknown[unknowns.LOSS_FLOPS] = "only the model's own call could be counted"
+    return counts.flops
+
+
+def _flops_in(part: str, profile: ProfileRecord, reasons: Mapping[str, str]) -> Count | None:
+    ops = [op for op in profile.counted_ops if op.part == part]
+    if uncounted := next((op.type for op in ops if op.flops is None), None):
+        profile.unknown[unknowns.LOSS_FLOPS] = f"{uncounted} is not counted: {reasons[uncounted]}"
+        return None
+    return whole(sum(op.flops or 0 for op in ops))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasprof.analysis.build import build_profile
+from kerasprof.analysis.checks import check
 from kerasprof.analysis.peaks import add_peaks
 from kerasprof.analysis.plain_scopes import model_resolver
 from kerasprof.analysis.recording import Recording, Segment
@@ -11,6 +12,7 @@ from kerasprof.analysis.segments.jax import JaxReader
 from kerasprof.analysis.segments.tensorflow import TensorFlowReader
 from kerasprof.analysis.segments.torch import TorchReader
 from kerasprof.analysis.setting import add_setting
+from kerasprof.analysis.trace_checks import loader_got_ahead
 from kerasprof.capture.capture import Capture, RunSummary
 from kerasprof.capture.listings import ClockListing, JaxListing, TensorFlowListing, TorchListing
 from kerasprof.collector import collector_paused
@@ -34,7 +36,6 @@ def profile_of(capture: Capture) -> ProfileRecord:
     )
     profile.created, profile.partial = capture.created, capture.partial
     add_setting(profile, setting)
-    add_summary(profile, capture.summary)
     if not capture.sees_untraced_steps:
         profile.unknown[unknowns.UNTRACED_TIMES] = (
             "a call returns before the device is done, and kerasprof doesn't wait outside a window. "
@@ -49,12 +50,15 @@ def profile_of(capture: Capture) -> ProfileRecord:
             "Figures are per batch."
         )
     profile.notes += capture.notes
+    add_summary(profile, capture.summary)
+    profile.caveats += loader_got_ahead(profile, capture.paused_seconds)
     return profile
 
 
 def add_summary(profile: ProfileRecord, summary: RunSummary) -> None:
     profile.run, profile.untraced_step_ms = summary.run, summary.untraced_step_ms
     add_peaks(profile, summary.peaks)
+    check(profile)
 
 
 def _segments(capture: Capture) -> Iterator[Segment]:
@@ -68,9 +72,10 @@ def _segments(capture: Capture) -> Iterator[Segment]:
         listing = run.listing
         if isinstance(listing, ClockListing):
             trace = Trace(steps=listing.steps, spans=listing.spans, blind=listing.why_no_ops)
-            yield Segment(trace, run.executions)
+            yield Segment(trace, run.executions, clock=run.clock)
             continue
         assert run.trace is not None
         segment = readers[type(listing)].read(run.trace.path.read_bytes(), listing, run.executions)
         segment.programs |= run.programs_apart
+        segment.clock = run.clock
         yield segment

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from dataclasses import replace
 
 from kerasprof.analysis.build import build_profile
+from kerasprof.analysis.checks import check
 from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.capture.capture import Execution
 from kerasprof.capture.model_tree import LayerInfo, ModelTree
@@ -132,6 +133,8 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
         raise KerasProfError("The trace has no op in it. Record it again, around a few steps.")
     whole = list(trace.events)
     steps_from = _choose_steps(trace)
+    if steps_from != "host":
+        trace.unlinked_kernels = 0  # No launch is needed to find a kernel's step.
     executions = [
         Execution(number) for number in dict.fromkeys(step.number for step in trace.steps)
     ]
@@ -155,7 +158,6 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
         profile.unknown[unknowns.FORWARD_TIME] = (
             "ops with no scope can't be told from others, and are unattributed"
         )
-        profile.outside_layers.forward_ms = None
     if profile.layers and not scopes.has_marks:
         profile.notes.append(
             "Layers are the trace's scopes; one that was called twice may show as two."
@@ -177,6 +179,7 @@ def imported_profile(trace: Trace, scopes: ScopeTree, backend: str | None) -> Pr
         if (info.peak_flops or info.peak_bytes_per_second) and profile.devices[name].kernel_ms:
             device = info.description or name
             profile.peaks = Peaks(device, info.peak_flops, info.peak_bytes_per_second, "trace")
+    check(profile)
     return profile
 
 
@@ -233,4 +236,6 @@ def _total_by_device(profile: ProfileRecord, trace: Trace, events: list[Event]) 
         own_ms = sum(step.end - step.start for step in trace.device_steps.get(name, ())) * scale
         shorter_by = (profile.step_ms or 0) - own_ms if own_ms else 0
         idle_ms = max((device.idle_ms or 0) - shorter_by, 0)
-        profile.devices[name] = replace(device, copy_ms=copies[name] * scale, idle_ms=idle_ms)
+        profile.devices[name] = replace(
+            device, copy_ms=copies[name] * scale, idle_ms=idle_ms, step_ms=own_ms or None
+        )

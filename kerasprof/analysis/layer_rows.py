@@ -55,7 +55,7 @@ class LayerRows:
             total = getattr(layer, name)
             setattr(layer, name, None if total is None or amount is None else total + amount)
 
-    def add_times(self, times: StepTimes, eager: bool) -> None:
+    def add_times(self, times: StepTimes, sees_between_ops: bool) -> None:
         self.zero(*TIME_FIELDS)
         forward_ran: set[int] = set()
         sums: dict[tuple[str, tuple[int, ...], bool], list[float]] = defaultdict(lambda: [0, 0])
@@ -75,10 +75,12 @@ class LayerRows:
         for row, into in times.fused_into.items():
             if row not in forward_ran:
                 self.layers[row].fused_into = OUTSIDE if into is None else self.layers[into].path
-        if eager:
+        if sees_between_ops:
             self.zero("framework_ms")
-            for chain, time in times.framework_ms.items():
-                self.add(chain, "framework_ms", time)
+        # Otherwise only calls outside the compiled step are seen, and the rest is unknown.
+        for chain, time in times.framework_ms.items():
+            for layer in self.of(chain) if chain or sees_between_ops else ():
+                layer.framework_ms = (layer.framework_ms or 0) + time
         for shared in times.shared_updates:
             placed = (self._placement.place(owner) for owner in shared.fused)
             rows = {row for part, chain in placed if part == "optimizer" for row in chain}
@@ -122,7 +124,7 @@ class LayerRows:
                 known = runs is not None and None not in sizes
                 self.add([row], "output_bytes", sum(sizes) * runs if known else None)  # type: ignore[arg-type, operator]
                 layer.source = layer.source or call.source
-                if layer.output_shape is None and call.outputs:
+                if layer.output_shape is None and any(t.shape is not None for t in call.outputs):
                     shapes = [tensor.shape for tensor in call.outputs]
                     layer.output_shape = shapes[0] if len(shapes) == 1 else shapes
         for row, paths in self._placement.call_sites(chains).items():
@@ -135,7 +137,7 @@ class LayerRows:
             if layer.calls == 0 and layer.type.endswith("Cell") and parent and parent.calls:
                 layer.fused_into = parent.path
         for layer in self.layers:
-            layer.output_bytes = layer.output_bytes and round(layer.output_bytes)
+            layer.output_bytes = None if layer.output_bytes is None else round(layer.output_bytes)
 
     def _make_whole(self, *names: str) -> None:
         for layer in (*self.layers, self.outside):

@@ -7,6 +7,7 @@ from kerasprof.analysis.layer_rows import LayerRows
 from kerasprof.analysis.memory_estimate import Lifetime, estimate, model_inputs, peak_lines
 from kerasprof.analysis.memory_use import Block, blocks_by_step, curve, peak, thinned
 from kerasprof.analysis.placement import Placement
+from kerasprof.analysis.sparse_gradients import count_sparse_gradients
 from kerasprof.analysis.step_time import StepTimes
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.records import unknowns
@@ -23,6 +24,8 @@ def add_sizes(profile: ProfileRecord, tree: ModelTree, trains: bool) -> None:
     memory.weight_bytes, memory.optimizer_bytes = root.weight_bytes, root.optimizer_bytes
     if root.weights is None:
         return
+    if tree.optimizers > 1:
+        profile.settings["optimizers"] = str(tree.optimizers)
     if trains and root.optimizer_bytes == 0 and not tree.knows_optimizer:
         profile.unknown[unknowns.OPTIMIZER_MEMORY] = (
             "no Keras optimizer was seen, so the peaks leave its state out"
@@ -36,6 +39,8 @@ def add_sizes(profile: ProfileRecord, tree: ModelTree, trains: bool) -> None:
     profile.outside_layers.gradient_bytes = sum(
         w.bytes for w in root.weights if w.trainable and trains
     )
+    if trains:
+        count_sparse_gradients(profile)
 
 
 def add_estimate(

@@ -9,7 +9,7 @@ from kerasprof.analysis.flops.registry import is_product, is_view
 from kerasprof.analysis.needed_ops import needed_nodes
 from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.rounding import whole
-from kerasprof.records.profile import CountedOp
+from kerasprof.records.profile import MODEL_PARTS, CountedOp
 from kerasprof.traces.program import Node, Program
 
 # Constants and reads of a weight: a graph has thousands, and they tell a reader nothing.
@@ -23,6 +23,8 @@ class OpCounts:
     ops: list[CountedOp] = field(default_factory=list)
     reasons: dict[str, str] = field(default_factory=dict)
     """For each type of op that went uncounted, why."""
+    flops: dict[Program, float] = field(default_factory=dict)
+    """The products that one run of each program needs."""
 
 
 class _Alike(NamedTuple):
@@ -60,6 +62,7 @@ def count_ops(programs: Mapping[Program, int], batches: int, placement: Placemen
     known: dict[tuple[object, ...], tuple[int, Cost]] = {}
     alike: dict[tuple[object, ...], _Alike] = {}
     for program, times in programs.items():
+        counts.flops[program] = 0
         sources: dict[int, tuple[int, ...]] = {}
         links: dict[int, list[int]] = {}
         for source, target in program.links:
@@ -80,6 +83,8 @@ def count_ops(programs: Mapping[Program, int], batches: int, placement: Placemen
                         alike[specs] = _Alike.of(node)
                     like = alike[specs]
                     cost = cost_of(node) if node.attrs or like.cost is None else like.cost
+                    if node.why_uncounted:
+                        cost = Cost(flops=None, moved_bytes=None, reason=node.why_uncounted)
                     known[key] = len(counts.ops), cost
                     counts.ops.append(_new_op(node, like, placement))
                 position, cost = known[key]
@@ -87,6 +92,8 @@ def count_ops(programs: Mapping[Program, int], batches: int, placement: Placemen
                 if reads:
                     op.reads = tuple(r for r in dict.fromkeys(op.reads + reads) if r != position)
                 _add(op, node, cost, needed, times, counts.reasons)
+                if cost.flops and needed and node.runs and op.part in MODEL_PARTS:
+                    counts.flops[program] += cost.flops * node.runs
                 reads = (position,)
             for tensor in node.outputs:
                 if tensor.id:

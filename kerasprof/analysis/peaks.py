@@ -1,5 +1,7 @@
 """Which peaks a profile's ops are held against."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 
 from kerasprof.capture.capture import KnownPeaks
@@ -8,6 +10,8 @@ from kerasprof.records.profile import ProfileRecord
 from kerasprof.records.resources import ANY_DTYPE, Peaks
 
 _MEASURED_DTYPES = ("float64", "float32", "float16", "bfloat16")
+_SHORTCUTS = 1.25
+"""A kernel may skip this much of its counted work, such as a convolution's padding."""
 
 
 def dtypes_to_measure(used: Iterable[str]) -> list[str]:
@@ -16,6 +20,21 @@ def dtypes_to_measure(used: Iterable[str]) -> list[str]:
 
 def dtypes_in(profile: ProfileRecord) -> set[str]:
     return {op.dtype for op in profile.counted_ops if op.flops or op.elementwise_flops}
+
+
+def beats_peak(profile: ProfileRecord) -> bool:
+    """Whether the step, or one layer of it, ran faster than the measured peaks allow."""
+    peaks = profile.peaks
+    if peaks is None or peaks.source != "measured":
+        return False
+    needed_ms: dict[int, float] = defaultdict(float)
+    for op in profile.counted_ops:
+        if op.flops and op.chain and (peak := peaks.flops_for(op.dtype)):
+            needed_ms[op.chain[-1]] += 1e3 * op.flops / peak
+    return max(filter(None, profile.shares_of_peak()), default=0) > 1 or any(
+        needed > max(_SHORTCUTS * (profile.layers[row].busy_ms or math.inf), 1)
+        for row, needed in needed_ms.items()
+    )
 
 
 def add_peaks(profile: ProfileRecord, known: KnownPeaks | None) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kerasprof.capture.capture import Execution
+from kerasprof.capture.capture import Execution, HostClock
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.traces.program import Program
 from kerasprof.traces.records import Trace
@@ -17,6 +17,7 @@ class Segment:
     programs: dict[int, list[Program]] = field(default_factory=dict)
     """What each execution ran, by its number."""
     mode: str | None = None
+    clock: HostClock | None = None
 
 
 @dataclass

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,16 @@ from kerasprof.traces.records import Event, Span, StepSpan
 _EVENT_TIERS = 4
 _SPAN_TIERS = {"callbacks": 4, "input": 5, "compile": 6}
 _TIERS = 9
+
+
+class Gaps(NamedTuple):
+    """The stretches of a step that lie between two ops, and in which none runs."""
+
+    before: NDArray[np.intp]
+    """For each, the event that ended last, as a position in `StepShares.events`."""
+    after: NDArray[np.intp]
+    shares: Floats
+    """The part of each that isn't input, callbacks, compiling or a layer's Python."""
 
 
 @dataclass
@@ -30,6 +40,8 @@ class StepShares:
     spans: list[tuple[Span, float]]
     rest: float
     """The time in no event and no span."""
+    gaps: Gaps
+    """Their time is in `rest` or in `spans` too."""
 
     @property
     def began_here(self) -> Mask:
@@ -82,6 +94,7 @@ def share_steps(
         )
         shares, count = np.concatenate(by_tier), cuts[_EVENT_TIERS]
         found, own = [items[i] for i in inside.tolist()], inside[:count]
+        claimed = slice(count, cuts[_TIERS - 1])
         yield StepShares(
             bounds=step,
             events=found[:count],
@@ -90,7 +103,17 @@ def share_steps(
             shares=shares[:count],
             spans=list(zip(found[count:], shares[count:].tolist(), strict=True)),
             rest=float(rest[0]),
+            gaps=_gaps(first[:count], last[:count], (first[claimed], last[claimed])),
         )
+
+
+def _gaps(starts: Floats, ends: Floats, claimed: tuple[Floats, Floats]) -> Gaps:
+    order = np.argsort(starts, kind="stable")
+    reach = np.maximum.accumulate(ends[order])
+    latest = np.maximum.accumulate(np.where(ends[order] == reach, np.arange(len(order)), 0))
+    at = np.flatnonzero(starts[order][1:] > reach[:-1])
+    _, shares = wall_shares([claimed, (reach[at], starts[order][at + 1])])
+    return Gaps(order[latest[at]], order[at + 1], shares)
 
 
 def _by_step(bounds: Sequence[StepSpan], starts: Floats, ends: Floats) -> list[NDArray[np.intp]]:

@@ -10,7 +10,7 @@ from kerasprof.analysis.graph_owners import correct_owners
 from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.recording import Recording, Segment
 from kerasprof.analysis.rounding import whole
-from kerasprof.analysis.step_slices import StepShares, share_steps, step_bounds
+from kerasprof.analysis.step_slices import Gaps, StepShares, share_steps, step_bounds
 from kerasprof.analysis.step_timeline import TimelineBuilder
 from kerasprof.analysis.wall_share import Floats
 from kerasprof.capture.capture import Execution
@@ -36,7 +36,7 @@ class StepTimes:
     devices: dict[str, Device] = field(default_factory=dict)
     timeline: Timeline = field(default_factory=Timeline)
     framework_ms: dict[tuple[int, ...], float] = field(default_factory=lambda: defaultdict(float))
-    """Python's time between ops, by the chain of layers that it was in."""
+    """The time between ops, by the chain of layers that it was in."""
     fused_into: dict[int, int | None] = field(default_factory=dict)
     """For a row with forward work inside another's kernel: that row."""
     shared_updates: list[TracedOp] = field(default_factory=list)
@@ -74,7 +74,9 @@ class StepTimes:
             (s for s in latest.values() if s.number in executions), key=lambda s: s.start
         )
         for shared in share_steps(bounds, events, trace.spans):
-            self._add_step(executions[shared.bounds.number], shared)
+            positions = self._add_step(executions[shared.bounds.number], shared)
+            if segment.mode == "graph":
+                self._add_executor_time(shared.gaps, positions)
             self.bounds.append((segment, shared.bounds))
         self.positions.update(
             {old: self.positions[new] for old, new in corrected.items() if new in self.positions}
@@ -147,7 +149,8 @@ class StepTimes:
         self.positions[traced] = self._by_key[key]
         return self._by_key[key]
 
-    def _add_step(self, execution: Execution, shared: StepShares) -> None:
+    def _add_step(self, execution: Execution, shared: StepShares) -> list[int]:
+        """Returns where in `ops` each of its events went."""
         known = self.positions
         positions = [known[e.op] if e.op in known else self._position(e.op) for e in shared.events]
         ops, count = np.array(positions, int), len(self.ops)
@@ -183,6 +186,13 @@ class StepTimes:
             )
         self._devices.add_step(shared, code_of[ops])
         self._timeline.add_step(execution.number, shared, positions)
+        return positions
+
+    def _add_executor_time(self, gaps: Gaps, positions: list[int]) -> None:
+        """The time between two ops of one layer goes with that layer. In a loop, it can be most."""
+        for before, after, share in zip(*(column.tolist() for column in gaps), strict=True):
+            a, b = self.ops[positions[before]].chain, self.ops[positions[after]].chain
+            self.framework_ms[a if a == b else tuple(row for row in a if row in b)] += share * _MS
 
     def _finish(self) -> None:
         if not (count := len(self.steps)):

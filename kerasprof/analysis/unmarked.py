@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kerasprof.analysis.layer_rows import FLOP_FIELDS, TIME_FIELDS
 from kerasprof.records import unknowns
-from kerasprof.records.profile import PASSES, ProfileRecord
+from kerasprof.records.profile import MODEL_PARTS, ProfileRecord
 from kerasprof.traces.program import Program
 
 _REMEDY = "profile the model from its first step, or call `compile` again"
@@ -34,8 +34,9 @@ def forget_what_needs_marks(profile: ProfileRecord) -> None:
     profile.unknown[unknowns.TIME_BY_LAYER] = profile.unknown[unknowns.FLOPS] = (
         f"the step's ops name no layer; {_REMEDY}"
     )
-    unseen = [part for part in (*PASSES, "loss", "metrics") if not profile.breakdown[part]]
+    unseen = [part for part in MODEL_PARTS if not profile.breakdown[part]]
     profile.breakdown.update(dict.fromkeys(unseen))
+    profile.loss_flops = profile.metrics_flops = None
     for row in (profile, profile.outside_layers, *profile.layers):
         for name in FLOP_FIELDS:
             setattr(row, name, None)

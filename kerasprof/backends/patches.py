@@ -71,7 +71,9 @@ class Patches:
 
     def around_all(self, base: type, name: str, hook: Callable[..., Any]) -> None:
         """`around`, on `base` and on each subclass that has its own plain method `name`."""
-        holders = [c for c in dict.fromkeys(_family(base)) if inspect.isfunction(vars(c).get(name))]
+        holders = [
+            c for c in dict.fromkeys(family_of(base)) if inspect.isfunction(vars(c).get(name))
+        ]
         self._found(base, name, bool(holders))
         for cls in holders:
             self.around(cls, name, hook)
@@ -132,7 +134,7 @@ def _put(holder: Any, name: str, value: Any) -> None:
         vars(holder)[name] = value
 
 
-def _family(cls: Any) -> Iterator[type]:
+def family_of(cls: Any) -> Iterator[type]:
     yield cls
     for subclass in cls.__subclasses__():
-        yield from _family(subclass)
+        yield from family_of(subclass)

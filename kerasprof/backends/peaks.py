@@ -36,9 +36,13 @@ class PeakMeter:
         self._backend = backend
         self._config = config
         self._failure = ""
+        self._tried_again = False
 
-    def measure(self, dtypes: Iterable[str]) -> KnownPeaks | None:
-        """All known peaks, after measuring those that work in `dtypes` needs and the cache lacks."""
+    def measure(self, dtypes: Iterable[str], was_beaten: bool = False) -> KnownPeaks | None:
+        """All known peaks, after measuring those that work in `dtypes` needs and the cache lacks.
+
+        A busy machine leaves peaks that are too low. So with `was_beaten` they are all measured.
+        """
         if (config := self._config) is None:
             return None
         backend = self._backend
@@ -47,7 +51,9 @@ class PeakMeter:
         here = next(iter(backend.devices.accelerators().values()), None) or _processor()
         device = f"{here}, {backend.name} {backend.versions.get(backend.name)}"
         try:
-            rates = _rates(device, [] if self._failure else wanted, backend.devices)
+            again = was_beaten and not self._tried_again
+            self._tried_again |= again
+            rates = _rates(device, [] if self._failure else wanted, backend.devices, again)
         except Exception as error:
             rates, self._failure = {}, one_line(error)
         return KnownPeaks(
@@ -76,17 +82,18 @@ def _processor() -> str:
     return f"{name}, {cores} cores"
 
 
-def _rates(device: str, wanted: list[str], devices: Devices) -> dict[str, float]:
+def _rates(device: str, wanted: list[str], devices: Devices, again: bool) -> dict[str, float]:
     path = cache_file()
     try:
         cached = msgspec.json.decode(path.read_bytes(), type=dict[str, dict[str, float]])
     except (OSError, msgspec.MsgspecError):
         cached = _known.get(path, {})  # Where the cache can't be written, this process remembers.
     rates = cached[device] = {k: rate for k, rate in cached.get(device, {}).items() if rate >= 1e6}
-    if missing := [name for name in wanted if name not in rates]:
+    if missing := [name for name in wanted if again or name not in rates]:
         with devices.at_once():
             for name in missing:
-                rates[name] = _bandwidth(devices) if name == _BANDWIDTH else _flops(name, devices)
+                rate = _bandwidth(devices) if name == _BANDWIDTH else _flops(name, devices)
+                rates[name] = max(rate, rates.get(name, 0))
         try:
             write_whole(path, msgspec.json.format(msgspec.json.encode(cached)))
         except OSError:

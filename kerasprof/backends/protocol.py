@@ -12,8 +12,11 @@ from kerasprof.clocks.run_clock import Compilation
 from kerasprof.engine.ports import Heap, Scope, Tracer
 from kerasprof.traces.program import Program
 
-StaticRun = Callable[[Any, list[tuple[Any, Any]]], Any]
-"""Calls the model on tensors, with values that stand in for some of its variables."""
+StaticRun = Callable[[Any, list[tuple[Any, Any]]], tuple[Any, list[Any]]]
+"""Calls the model on tensors, with values that stand in for some of its variables.
+
+It gives what a loss would depend on, and the values that the call assigned to variables.
+"""
 
 
 class Observer(Protocol):
@@ -131,6 +134,8 @@ class Backend:
     new_tracer: Callable[[], Tracer]
     static_program: Callable[[StaticRun, Any, Any, bool], Program]
     """From a run, its inputs as `KerasTensor`s, the model and `training`: the ops, with none run."""
+    differentiates_assignments: bool = False
+    """Whether a gradient goes on through a value that a layer's call assigns to a weight."""
     heap: Heap | None = None
     """Where tensors are, if this framework's tracer keeps their memory from being used again."""
 

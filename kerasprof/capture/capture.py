@@ -19,6 +19,13 @@ class Execution(NamedTuple):
     batches: int = 1
 
 
+class HostClock(NamedTuple):
+    """The least and the most that the steps of one run of the tracer can have taken in all."""
+
+    least_seconds: float
+    most_seconds: float
+
+
 @dataclass(frozen=True)
 class TracerRun:
     """What the tracer recorded from one start to the next stop."""
@@ -30,6 +37,7 @@ class TracerRun:
     """Roughly how many events the trace has, which tells how long reading it takes."""
     programs_apart: dict[int, list[Program]] = field(default_factory=dict)
     """By step, the ops of a model whose compiler hides them, listed as `analyze` lists them."""
+    clock: HostClock | None = None
 
 
 @dataclass(frozen=True)
@@ -100,4 +108,6 @@ class Capture:
     replaces: str | None = None
     """The id of the cold profile that stood in for this one."""
     sees_untraced_steps: bool = True
+    paused_seconds: float = 0
+    """How long training stood still between the window's steps, for the tracer to start again."""
     notes: tuple[str, ...] = ()

@@ -35,4 +35,6 @@ class ModelTree:
     layers: list[LayerInfo] = field(default_factory=list)
     knows_optimizer: bool = False
     """Whether an optimizer of the framework's own was seen, which may have no state."""
+    optimizers: int = 0
+    """How many Keras optimizers update its weights."""
     optimizer_names: tuple[str, ...] = ()

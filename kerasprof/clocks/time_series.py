@@ -96,6 +96,16 @@ class TimeSeries:
         return min(math.exp(bucket / _BUCKETS_PER_E), max(self._slowest)[0])
 
 
+def usual(times: list[float]) -> float:
+    """The median, unless slow steps keep coming among quick ones, as a loader's workers cause.
+
+    The median would then be the time of a quick step, and a rate far above the real one.
+    """
+    median = statistics.median(times)
+    slow = sum(time > 3 * median for time in times)
+    return statistics.fmean(times) if slow >= max(2, len(times) / 10) else median
+
+
 def _typical(times: list[float]) -> float:
     """A mean without the slowest tenth. A median would flip where quick and slow steps alternate."""
     return statistics.fmean(sorted(times)[: len(times) - math.ceil(len(times) / 10)])

@@ -16,10 +16,12 @@ from kerasprof.views.parts.query import Query
 from kerasprof.views.parts.reasons import unknown_line
 from kerasprof.views.report.summary import what_was_profiled
 
+_PARTS = {f"({part})" for part in PARTS}
+
 
 @dataclass
 class _Side:
-    """One row in one profile. The defaults are those of a layer that isn't in it."""
+    """One row in one profile. The defaults are those of a part of the step that is no layer."""
 
     time_ms: float | None
     each_step_ms: list[float]
@@ -79,6 +81,7 @@ def _notes(name: str, profile: Profile) -> list[str]:
     notes = [unknown_line(f"{what} in {name}", why) for what, why in profile.unknown.items()]
     if profile.cold or profile.breakdown["compile"]:
         notes.append(f"{name}'s steps include a compilation. Compare warm steps.")
+    notes += [f"Caveat in {name} ({one.check}): {one.message}" for one in profile.caveats]
     if profile.uncounted_ops:
         notes.append(f"{name}'s FLOPs are lower bounds.")
     return notes
@@ -107,7 +110,7 @@ def _sides(profile: Profile) -> dict[str, _Side]:
             memory_bytes=None if None in sizes else sum(sizes),
         )
     for part in PARTS:
-        if part not in PASSES and profile.breakdown[part]:
+        if part not in PASSES:
             each = [profile.steps[i].breakdown.get(part) for i in steps]
             known = [] if None in each else [time or 0.0 for time in each]
             sides[f"({part})"] = _Side(profile.breakdown[part], known)
@@ -115,8 +118,16 @@ def _sides(profile: Profile) -> dict[str, _Side]:
 
 
 def _absent(profile: Profile) -> _Side:
-    is_timed = profile.coverage is not None
-    return _Side(0.0 if is_timed else None, [0.0] * len(_independent(profile)))
+    """A layer that isn't in the profile has 0 of each figure that the profile has for its layers."""
+    has_times = any(layer.time_ms is not None for layer in profile.layers)
+    has_weights = profile.params is not None
+    return _Side(
+        time_ms=0.0 if has_times else None,
+        each_step_ms=[0.0] * len(_independent(profile)),
+        flops=None if profile.flops is None else 0,
+        params=0 if has_weights else None,
+        memory_bytes=0 if has_weights else None,
+    )
 
 
 def _layers(old: Profile, new: Profile, direction: int) -> list[LayerChange]:
@@ -126,7 +137,11 @@ def _layers(old: Profile, new: Profile, direction: int) -> list[LayerChange]:
     changes = []
     for path in {**after, **before}:
         a, b = before.get(path, nothing_before), after.get(path, nothing_after)
+        if path in _PARTS and not (a.time_ms or b.time_ms):
+            continue
         was_there, is_there = (path in known for known in paths)
+        if not all(paths):  # A profile with no layers doesn't say that one was missing.
+            was_there = is_there
         changes.append(
             LayerChange(
                 path=path,

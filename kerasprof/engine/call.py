@@ -183,9 +183,10 @@ class Call(Generic[S]):
     # Before the steps.
 
     @_never_raises
-    def change_model(self) -> None:
-        """This call's model isn't the one that the phase has traced so far."""
-        self._owner.handover.model_changed(self.phase)
+    def note_model(self) -> None:
+        """End the phase's open windows, if they have traced another model than this call's."""
+        if self.phase.model not in (None, *self.subject.numbers):
+            self._owner.handover.model_changed(self.phase)
 
     @_never_raises
     def watch(self, may_compile: bool = False) -> None:
@@ -221,6 +222,7 @@ class Call(Generic[S]):
         self.pause()
         spec = CallSpec("evaluate", Ending.CALLBACKS)
         self._child = Call(self._owner, spec, self._owner.validation_phase(), self.subject, self)
+        self._child.note_model()
         self._child.watch()
         self.clock.switch("validation")
         return self._child
@@ -320,6 +322,8 @@ class Call(Generic[S]):
         self._stop_tracer()
         if room := self.phase.room:
             room.ignore_step()
+            for window in self.phase.windows:
+                window.expect_restart(None)
         self.clock.switch("validation" if self._parent else "other")
 
     def _compiled(self, compilation: Compilation) -> None:
@@ -378,7 +382,7 @@ class Call(Generic[S]):
         if planned is None or (window and not window.can_start):
             return None
         if wants_rehearsal and window is None:
-            return self.phase.rehearsal(planned)
+            return self.phase.new_window(planned)
         in_a_row = -(-len(planned.numbers) // self._spec.stride)
         room.make(1 if self._spec.ending is _ONE_STEP else in_a_row)
         if room.is_held:
@@ -430,6 +434,7 @@ class Call(Generic[S]):
             if goes_on:
                 window.close_step(execution)
                 if room and room.needs_restart():
+                    window.expect_restart(first + batches)
                     self._stop_tracer(starts_again=True)
                 return finished
             with ctrl_c_deferred():

@@ -1,11 +1,11 @@
 """Which windows go to the reporter, and when. The run around each is summed up here too."""
 
-import statistics
 from typing import NamedTuple
 
-from kerasprof.analysis.peaks import dtypes_in
+from kerasprof.analysis.peaks import beats_peak, dtypes_in
 from kerasprof.capture.capture import Capture, KnownPeaks, RunSummary
 from kerasprof.clocks.run_clock import RunClock
+from kerasprof.clocks.time_series import usual
 from kerasprof.engine.notices import Notices
 from kerasprof.engine.phase import Phase
 from kerasprof.engine.phases import Phases
@@ -27,7 +27,7 @@ class _Surroundings(NamedTuple):
     def summary(self, finished: bool, peaks: KnownPeaks | None) -> RunSummary:
         return RunSummary(
             run=self.clock.summary(finished) if self.clock.has_run else None,
-            untraced_step_ms=statistics.median(self.nearby_ms) if self.nearby_ms else None,
+            untraced_step_ms=usual(self.nearby_ms) if self.nearby_ms else None,
             peaks=peaks,
         )
 
@@ -59,7 +59,7 @@ class Handover:
         """Measure before the first step, while nothing of the run's takes memory or cores."""
         if self._notices.is_news(("peaks", subject.numbers)):
             with clock.spent_on("kerasprof"):
-                self._peaks = self._machine.measure_peaks(subject.dtypes())
+                self._peaks = self._machine.measure_peaks(subject.dtypes(), False)
 
     def announce(self, phase: Phase, spec: CallSpec, subject: Subject, is_triggered: bool) -> None:
         """Say what will be traced, and what the call is too short or too late for."""
@@ -213,9 +213,10 @@ class Handover:
             self._notices.slower_later(profile, last.clock.step_times)
 
     def _complete_peaks(self) -> None:
-        """An op may compute in a dtype that no layer declares."""
-        profiles = filter(None, map(self._reporter.profile, self._open))
-        self._peaks = self._machine.measure_peaks(set().union(*map(dtypes_in, profiles)))
+        """An op may compute in a dtype that no layer declares, or show that a peak is too low."""
+        profiles = list(filter(None, map(self._reporter.profile, self._open)))
+        dtypes = set().union(*map(dtypes_in, profiles))
+        self._peaks = self._machine.measure_peaks(dtypes, any(map(beats_peak, profiles)))
 
     def _summaries(self, finished: bool) -> dict[str, RunSummary]:
         return {key: run.summary(finished, self._peaks) for key, run in list(self._open.items())}

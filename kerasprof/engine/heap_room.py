@@ -96,7 +96,7 @@ class HeapRoom:
         self._heap.reserve(round(self._least_bytes + room), self._own_share)
 
     def give_back(self) -> None:
-        if self.is_held or self._steps_in_a_run < math.inf:
+        if self._least_bytes or self._steps_in_a_run < math.inf:
             self._heap.release()
         self.is_held, self._least_bytes, self._steps_in_a_run = False, 0, math.inf
 

@@ -49,12 +49,12 @@ class Phase:
 
     def open_window(self, planned: PlannedWindow) -> WindowRun:
         if planned not in self._windows:
-            self._windows[planned] = WindowRun(planned, self.name, self._machine.new_tracer())
+            self._windows[planned] = self.new_window(planned)
         return self._windows[planned]
 
-    def rehearsal(self, planned: PlannedWindow) -> WindowRun:
-        """A stand-in for a window, which is never reported."""
-        return WindowRun(planned, self.name, self._machine.new_tracer())
+    def new_window(self, planned: PlannedWindow) -> WindowRun:
+        """One that isn't kept among the open windows, as for a rehearsal, is never reported."""
+        return WindowRun(planned, self.name, self._machine.new_tracer(), self._machine.now)
 
     def window(self, planned: PlannedWindow | None) -> WindowRun | None:
         return None if planned is None else self._windows.get(planned)

@@ -137,8 +137,11 @@ class Machine:
 
     new_tracer: Callable[[], Tracer]
     devices: DeviceQueue
-    measure_peaks: Callable[[Iterable[str]], KnownPeaks | None]
-    """Gives the peaks for work in these dtypes. The first time on a machine, that takes a second."""
+    measure_peaks: Callable[[Iterable[str], bool], KnownPeaks | None]
+    """Gives the peaks for work in these dtypes. The first time on a machine, that takes a second.
+
+    It does so again if the second argument says that a real step has beaten them.
+    """
     now: Callable[[], float] = perf_counter
     heap: Heap | None = None
     """`None` where tracing doesn't make the heap grow."""

@@ -71,8 +71,8 @@ class Session:
         self._group = group
         phase.begin_call(spec.starts_run, since)
         self._call = call = Call(self, spec, phase, subject)
-        if phase.model is not None and phase.model not in subject.numbers:
-            call.change_model()
+        if phase.model is not None:
+            call.note_model()
         return call
 
     def validation_phase(self) -> Phase:

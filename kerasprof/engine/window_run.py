@@ -1,11 +1,12 @@
 """One window, from its first traced step to its capture."""
 
 import secrets
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
 
-from kerasprof.capture.capture import Capture, Execution, RunSummary, Setting, TracerRun
+from kerasprof.capture.capture import Capture, Execution, HostClock, RunSummary, Setting, TracerRun
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.engine.ports import Scope, Subject, Tracer, TracerBusy, TracerListener
 from kerasprof.engine.schedule import PlannedWindow
@@ -30,7 +31,9 @@ class WindowState(Enum):
 class WindowRun:
     """Owns one window's tracer, and what each run of that tracer has recorded."""
 
-    def __init__(self, planned: PlannedWindow, phase: str, tracer: Tracer) -> None:
+    def __init__(
+        self, planned: PlannedWindow, phase: str, tracer: Tracer, now: Callable[[], float]
+    ) -> None:
         self.planned = planned
         self.id = secrets.token_hex(6)
         self.tracer = tracer
@@ -43,6 +46,12 @@ class WindowRun:
         self._description: tuple[ModelTree, Setting] | None = None
         self._revision: object = None
         self._notes: dict[str, None] = {}
+        self._now = now
+        self._opened: tuple[float, float] | None = None
+        """The times just before and just after this run's first step was opened."""
+        self._closed = self._paused_seconds = 0.0
+        self._next_step: int | None = None
+        """The step that follows at once, if the tracer has stopped only to start again."""
 
     @property
     def state(self) -> WindowState:
@@ -79,13 +88,23 @@ class WindowRun:
             self._state = WindowState.REFUSED
 
     def open_step(self, number: int) -> None:
+        before = self._now()
+        if number == self._next_step:
+            self._next_step = None
+            self._paused_seconds += before - self._closed
         self._step = self.tracer.step(self._phase, number)
         self._step.__enter__()
+        self._opened = self._opened or (before, self._now())
+
+    def expect_restart(self, next_step: int | None) -> None:
+        """With `None`, something else comes before the next step after all."""
+        self._next_step = next_step
 
     def close_step(self, execution: Execution | None) -> None:
         """End the step's annotation. With no `execution`, the step isn't reported."""
         step, self._step = self._step, None
         if step is not None:
+            self._closed = self._now()
             step.__exit__(None, None, None)
         if execution is not None:
             self._executions.append(execution)
@@ -93,15 +112,18 @@ class WindowRun:
     def stop(self, subject: Subject, describe_anew: bool) -> None:
         """Stop the tracer and keep its finished steps. A step that is still open is given up."""
         executions, self._executions = self._executions, []
+        opened, self._opened = self._opened, None
         try:
             self.close_step(None)
-            if executions:
+            if executions and opened:
+                clock = HostClock(self._closed - opened[1], self._now() - opened[0])
                 if describe_anew or self._description is None:
                     self._description = subject.describe(self._phase)
                 run = self.tracer.stop(executions, self._description[0])
                 apart = subject.programs_apart(self._phase)
                 numbers = {execution.number for execution in executions} & apart.keys()
-                self._runs.append(replace(run, programs_apart={n: apart[n] for n in numbers}))
+                programs = {number: apart[number] for number in numbers}
+                self._runs.append(replace(run, programs_apart=programs, clock=clock))
         finally:
             self._state = WindowState.PAUSED
             self.tracer.cancel()
@@ -137,6 +159,7 @@ class WindowRun:
             partial=partial,
             replaces=replaces,
             sees_untraced_steps=bool(has_step_times) or not is_asynchronous,
+            paused_seconds=self._paused_seconds,
             notes=tuple(self._notes),
         )
 

@@ -9,6 +9,7 @@ import keras
 from keras.src.backend.common import global_state
 
 from kerasprof.analysis.build import build_static_profile
+from kerasprof.analysis.checks import check
 from kerasprof.analysis.peaks import add_peaks, dtypes_in
 from kerasprof.analysis.setting import add_setting
 from kerasprof.backends import current_backend
@@ -74,10 +75,13 @@ def analyze(
         ) from error
     optimizer = getattr(model, "optimizer", None)
     tree = describe_models([model], _built_like(optimizer, model))
-    profile = Profile.of(build_static_profile(tree, program, training))
+    has_sparse = keras.src.backend.SUPPORTS_SPARSE_TENSORS
+    is_sparse = [has_sparse and s.sparse for s in keras.tree.flatten(specs) if s is not None]
+    profile = Profile.of(build_static_profile(tree, program, training, is_sparse))
     profile.notes += notes
     add_setting(profile, replace(describe_setting([model]), layout=Layout()))
     add_peaks(profile, PeakMeter(current_backend(), peaks_config).measure(dtypes_in(profile)))
+    check(profile)
     return profile
 
 
@@ -101,13 +105,29 @@ def static_program(model: Any, specs: Any, training: bool) -> Program:
         else {}
     )
 
-    def run(tensors: Any, values: list[tuple[Any, Any]]) -> Any:
-        # What the call assigns, such as moving means and seeds, stays in the scope.
-        with keras.StatelessScope(state_mapping=values, collect_losses=True):
-            return model(tensors, **options)
+    def run(tensors: Any, values: list[tuple[Any, Any]]) -> tuple[Any, list[Any]]:
+        with _Assignments(values) as scope:
+            outputs = model(tensors, **options)
+        return [outputs, list(scope.losses) * training], scope.assigned
 
     with marking.watching(_Watcher([model])), private_generators():
-        return current_backend().static_program(run, specs, model, training)
+        program = current_backend().static_program(run, specs, model, training)
+    program.has_loss = False
+    return program
+
+
+class _Assignments(keras.StatelessScope):
+    """Keeps what a call assigns, such as moving means and seeds, away from the real variables."""
+
+    def __init__(self, values: list[tuple[Any, Any]]) -> None:
+        super().__init__(state_mapping=values, collect_losses=True)
+        self.assigned: list[Any] = []
+
+    def add_update(self, update: tuple[Any, Any]) -> None:
+        variable, value = update
+        self.assigned.append(value)
+        if not variable.trainable or current_backend().differentiates_assignments:
+            super().add_update(update)
 
 
 def _built_like(optimizer: Any, model: Any) -> list[Any]:

@@ -10,7 +10,6 @@ from typing import Any
 from keras.src.trainers.epoch_iterator import EpochIterator
 
 from kerasprof.backends import current_backend
-from kerasprof.backends.patches import SharedPatches
 from kerasprof.hooks.subject import KerasCall
 
 _SOURCES = {
@@ -99,29 +98,6 @@ def _timed_steps(steps: Iterator[Any], call: KerasCall, top: KerasCall) -> Itera
     except BaseException:
         top.end(failed=True)
         raise
-
-
-class CallStart:
-    """Keras prepares its data before it makes the callback list. This notes when it begins to."""
-
-    def __init__(self) -> None:
-        self.times: dict[int, float] = {}
-        _call_starts.join(self)
-
-    def take(self) -> float | None:
-        """It answers only once, so that the patch doesn't outlive the first call."""
-        _call_starts.leave(self)
-        times, self.times = self.times, {}
-        return times.get(threading.get_ident())
-
-
-def _note_start(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
-    for start in _call_starts.users:
-        start.times[threading.get_ident()] = perf_counter()
-    original(*args, **kwargs)
-
-
-_call_starts = SharedPatches(lambda patches: patches.around(EpochIterator, "__init__", _note_start))
 
 
 def describe_loader(adapter: Any) -> dict[str, str]:

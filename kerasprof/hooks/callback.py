@@ -13,7 +13,7 @@ from kerasprof.engine.ports import Machine
 from kerasprof.engine.schedule import DEFAULT_STEPS, end_of
 from kerasprof.engine.session import Session
 from kerasprof.engine.spec import CallSpec, Ending
-from kerasprof.hooks.batches import CallStart
+from kerasprof.hooks.call_start import CallStart
 from kerasprof.hooks.callback_list import callback_model, catch_next_list
 from kerasprof.hooks.subject import KerasCall, WatchedModels
 from kerasprof.profile import Profile
@@ -99,7 +99,7 @@ class KerasProfiler(keras.callbacks.Callback):
         if stale and is_ours and not stale.in_callbacks:
             stale.end(failed=True)
         spec, models = CallSpec(phase, Ending.CALLBACKS), WatchedModels([callback_model(self)])
-        return session.begin(spec, models, since=self._call_start.take())
+        return session.begin(spec, models, since=self._call_start.take(models.models[0]))
 
     # Keras calls these once a step's results are on the host, on a pool's thread if it can.
 

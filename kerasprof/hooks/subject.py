@@ -124,7 +124,7 @@ class WatchedModels:
     def describe(self, phase: str) -> tuple[ModelTree, Setting]:
         models, loader = self.models, dict(self.loaders.get(phase, {}))
         setting, source = describe_setting(models), loader.pop("source", None)
-        notes = []
+        notes = list(setting.notes)
         if lacking := missing():
             notes.append(
                 f"This version of the framework lacks {', '.join(lacking)}, so some "

@@ -19,9 +19,12 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
     """One model has no row of its own. Several have one each, and so has a lone layer."""
     owners = holders(list(models))
     optimizers = [*optimizers, *filter(None, (getattr(m, "optimizer", None) for m in models))]
-    state, unshared_state = _optimizer_state(models, optimizers, owners)
+    own_optimizers = _optimizers_of(models, optimizers, owners)
+    state, unshared_state = _optimizer_state(own_optimizers)
     other_state = current_backend().devices.optimizer_state(models)
     state.update(other_state)
+    # A frozen block lists no trainable weight, though under LoRA some inside it are trained.
+    trained = {id(weight) for model in models for weight in model.trainable_weights}
 
     def weight(variable: Any) -> Weight:
         shape = tuple(variable.shape)
@@ -29,7 +32,7 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
             name=variable.name,
             shape=shape,
             dtype=variable.dtype,
-            trainable=bool(variable.trainable),
+            trainable=id(variable) in trained,
             params=math.prod(shape),
             bytes=_bytes(variable),
             optimizer_bytes=state.get(id(variable), 0),
@@ -46,15 +49,16 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
             weights=own,
         )
         described.source = wired_at.get(layer)
-        return _with_totals(described, [layer], state)
+        return _with_totals(described, [layer], state, trained)
 
     lone = models[0] if len(models) == 1 else None
     if lone is not None and (isinstance(lone, keras.Model) or children(lone)):
         tree, top = ModelTree(info(lone, "", None)), children(lone)
     else:
         root = LayerInfo(0, "", ", ".join(model.name for model in models), "", None)
-        tree, top = ModelTree(_with_totals(root, models, state)), list(models)
+        tree, top = ModelTree(_with_totals(root, models, state, trained)), list(models)
     tree.root.optimizer_bytes = (tree.root.optimizer_bytes or 0) + unshared_state
+    tree.optimizers = sum(not hasattr(one, "inner_optimizer") for one in own_optimizers)
     tree.knows_optimizer = bool(other_state)
     tree.optimizer_names = tuple(sorted({str(getattr(o, "name", "")) for o in optimizers}))
     seen = {tree.root.number}
@@ -75,9 +79,11 @@ def describe_models(models: Sequence[Any], optimizers: Iterable[Any] = ()) -> Mo
     return tree
 
 
-def _with_totals(info: LayerInfo, layers: Sequence[Any], state: dict[int, int]) -> LayerInfo:
+def _with_totals(
+    info: LayerInfo, layers: Sequence[Any], state: dict[int, int], trained: set[int]
+) -> LayerInfo:
     weights = {id(v): v for layer in layers for v in layer.weights}.values()
-    trainable = {id(v): v for layer in layers for v in layer.trainable_weights}.values()
+    trainable = [weight for weight in weights if id(weight) in trained]
     info.params = sum(math.prod(v.shape) for v in weights)
     info.trainable_params = sum(math.prod(v.shape) for v in trainable)
     info.weight_bytes = sum(map(_bytes, weights))
@@ -90,17 +96,21 @@ def _bytes(variable: Any) -> int:
     return math.ceil(math.prod(variable.shape) * dtype_bytes(variable.dtype))
 
 
-def _optimizer_state(
-    models: Sequence[Any], seen: Iterable[Any], owners: dict[int, Any]
-) -> tuple[dict[int, int], int]:
-    """The bytes kept for each weight by its id, and those kept for no one weight."""
+def _optimizers_of(models: Sequence[Any], seen: Iterable[Any], owners: dict[int, Any]) -> list[Any]:
     held = [v for model in models for v in vars(model).values() if isinstance(v, keras.Optimizer)]
+    return [
+        optimizer
+        for optimizer in dict.fromkeys(_with_inner([*held, *seen]))
+        if any(id(weight) in owners for weight in optimizer._trainable_variables)
+    ]
+
+
+def _optimizer_state(optimizers: Iterable[Any]) -> tuple[dict[int, int], int]:
+    """The bytes kept for each weight by its id, and those kept for no one weight."""
     by_weight: Counter[int] = Counter()
     unshared = 0
-    for optimizer in dict.fromkeys(_with_inner([*held, *seen])):
+    for optimizer in optimizers:
         weights = optimizer._trainable_variables
-        if not any(id(weight) in owners for weight in weights):
-            continue
         unshared += sum(map(_bytes, optimizer._variables))
         for slots in vars(optimizer).values():
             # An optimizer keeps each kind of state in a list that lines up with its weights.

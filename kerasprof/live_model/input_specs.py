@@ -23,11 +23,17 @@ def specs_of(inputs: Any) -> Any:
             raise KerasProfError(f"inputs must be arrays or tensors, not {value.dtype}.") from None
         # Keras casts NumPy's default floats as they come in.
         dtype = keras.config.floatx() if dtype == "float64" else dtype
-        return keras.KerasTensor(
-            tuple(value.shape), dtype, name=getattr(value, "name", None) or "inputs"
-        )
+        name = getattr(value, "name", None) or "inputs"
+        return keras.KerasTensor(tuple(value.shape), dtype, sparse=_is_sparse(value), name=name)
 
     return keras.tree.map_structure(spec, inputs)
+
+
+def _is_sparse(value: Any) -> bool:
+    """SciPy's, JAX's and TensorFlow's sparse arrays, and what Keras declares as one."""
+    return getattr(value, "sparse", False) is True or any(
+        hasattr(value, sign) for sign in ("nnz", "nse", "dense_shape")
+    )
 
 
 def input_specs(
@@ -59,7 +65,7 @@ def input_specs(
                 f"Dimension {shape.index(None)} of the input {spec.name!r}, "
                 f"{tuple(spec.shape)}, is unknown. {_HOW}"
             )
-        return keras.KerasTensor(shape, spec.dtype, name=spec.name)
+        return keras.KerasTensor(shape, spec.dtype, sparse=spec.sparse, name=spec.name)
 
     return keras.tree.map_structure(complete, specs)
 

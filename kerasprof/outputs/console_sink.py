@@ -20,6 +20,7 @@ class ConsoleSink(Sink):
     def __init__(self, options: ConsoleOptions) -> None:
         self._width = options.width
         self._advised: set[str] = set()
+        self._doubted: set[str] = set()
 
     def say(self, line: str) -> None:
         with contextlib.suppress(OSError, ValueError), nothing_left_in(sys.stdout):
@@ -30,6 +31,7 @@ class ConsoleSink(Sink):
         if profile.worker != 0:
             return
         self._advised.update(one.rule for one in publication.report.advice)
+        self._doubted = {caveat.check for caveat in profile.caveats}
         if any(query.view == "advice" for query in publication.views):
             self._advised.update(one.rule for one in profile.advice)
         with nothing_left_in(sys.stdout):
@@ -44,6 +46,7 @@ class ConsoleSink(Sink):
             return
         fresh = [one for one in profile.advice[:TOP_ADVICE] if one.rule not in self._advised]
         self._advised.update(one.rule for one in fresh)
+        caveats = [one for one in profile.caveats if one.check not in self._doubted]
         with nothing_left_in(sys.stdout):
             console = new_console(self._width)
-            print_lines(console, closing_lines(profile, fresh, console.width))
+            print_lines(console, closing_lines(profile, caveats, fresh, console.width))

@@ -7,6 +7,7 @@ import msgspec
 from kerasprof.profile import Profile
 from kerasprof.views import Query
 from kerasprof.views.report.contents import table_or_reason
+from kerasprof.views.report.summary import is_provisional
 
 _FACTS = (
     "model",
@@ -23,6 +24,13 @@ _FACTS = (
     "backward_flops",
     "params",
     "mfu",
+    "samples_per_second",
+    "untraced_step_ms",
+    "untraced_samples_per_second",
+    "untraced_mfu",
+    "loss_flops",
+    "metrics_flops",
+    "caveats",
     "unknown",
 )
 
@@ -30,6 +38,7 @@ _FACTS = (
 def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
     document = {key: getattr(profile, key) for key in _FACTS}
     document |= {"steps": [step.number for step in profile.steps], "views": []}
+    document["provisional"] = is_provisional(profile)
     for query in [Query("layers"), Query("ops")] if views is None else views:
         table = table_or_reason(profile, query)
         document["views"].append(

@@ -39,7 +39,7 @@ def report_markdown(report: Report) -> str:
     return "\n".join(
         [
             f"## {escape(report.title)}\n",
-            *map(_paragraph, report.headline),
+            *map(_paragraph, [*report.headline, *report.caveats]),
             *map(table_markdown, report.all_tables()),
             *map(_paragraph, report.remarks),
         ]

@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,21 +11,41 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from kerasprof.files import write_new
 from kerasprof.outputs.catalog import TensorBoardOptions
-from kerasprof.outputs.markdown import report_markdown
+from kerasprof.outputs.markdown import escape, report_markdown
 from kerasprof.profile import Profile
 from kerasprof.tables.units import printable
+from kerasprof.views.report import summary
 from kerasprof.views.report.contents import Report
+from kerasprof.views.report.lines import closing_facts
 
 
 def write_events(
     profile: Profile, report: Report, options: TensorBoardOptions, logdir: Path
 ) -> Path:
-    """One whole file for each profile, so that a reader never sees half of one."""
+    return _write(_summaries(profile, report, options), logdir)
+
+
+def write_settled_events(profile: Profile, logdir: Path) -> None:
+    """The figures that are known only when the run has ended. No event can be taken back."""
+    scalars = {
+        "step_ms": profile.untraced_step_ms,
+        "samples_per_second": profile.untraced_samples_per_second,
+        "mfu": profile.untraced_mfu,
+    }
+    values = [_scalar(f"{profile.phase}_untraced/{tag}", n) for tag, n in scalars.items() if n]
+    facts = closing_facts(profile) if profile.run else summary.step_lines(profile)
+    lines = [summary.what_was_profiled(profile), *facts, *summary.caveat_lines(profile.caveats)]
+    values.append(_text(f"{profile.phase}_final", "\n\n".join(map(escape, lines))))
+    _write([(profile.steps[-1].number, values)], logdir)
+
+
+def _write(summaries: Iterable[tuple[int, list[Any]]], logdir: Path) -> Path:
+    """One whole file each time, so that a reader never sees half of one."""
     buffer = io.BytesIO()
     writer = RecordWriter(buffer)
     now = time.time()
     writer.write(event_pb2.Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    for step, values in _summaries(profile, report, options):
+    for step, values in summaries:
         event = event_pb2.Event(wall_time=now, step=step, summary=summary_pb2.Summary(value=values))
         writer.write(event.SerializeToString())
     # TensorBoard reads a folder's files in the order of their names.

@@ -25,3 +25,10 @@ class TensorBoardSink(Sink):
         if publication.raw_trace:
             publication.raw_trace.write(file_stem(profile), logdir)
         publication.written.append(write_events(profile, publication.report, self._options, logdir))
+
+    def update(self, publication: Publication) -> None:
+        from kerasprof.outputs.tensorboard import write_settled_events
+
+        profile = publication.profile
+        if profile.steps and profile.untraced_step_ms:
+            write_settled_events(profile, worker_folder(self._logdir, profile))

@@ -3,12 +3,14 @@
 Every figure is a mean per step. docs/figures.md says what each one means.
 """
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kerasprof.errors import KerasProfError, unknown_name
-from kerasprof.records.resources import HOST, InputStage, Memory, Peaks, Straggler
+from kerasprof.records import unknowns
+from kerasprof.records.resources import HOST, Caveat, InputStage, Memory, Peaks, Straggler
 from kerasprof.records.run import Run
 
 OUTSIDE = "(outside layers)"
@@ -17,10 +19,10 @@ Count = int | float
 """A whole number, unless the steps of a window differ."""
 
 PASSES = ("forward", "backward", "optimizer")
+MODEL_PARTS = (*PASSES, "loss", "metrics")
+"""The parts of a step in which the model's own ops run."""
 PARTS = (
-    *PASSES,
-    "loss",
-    "metrics",
+    *MODEL_PARTS,
     "input",
     "communication",
     "callbacks",
@@ -88,7 +90,8 @@ class Layer:
     host_ms: float | None = None
     accelerator_ms: float | None = None
     framework_ms: float | None = None
-    """In eager mode, Python's time between its ops. It is part of `framework`, not of `time_ms`."""
+    """The time between its ops: Python's in eager mode, and the executor's in a graph. It is
+    part of `framework`, not of `time_ms`."""
     fused_into: str | None = None
     forward_flops: Count | None = None
     backward_flops: Count | None = None
@@ -189,6 +192,8 @@ class Device:
     communication_ms: float | None = None
     """The time in which a collective ran; `exposed_ms` is the part with no other kernel beside it."""
     exposed_ms: float | None = None
+    step_ms: float | None = None
+    """The length of its own step, in a trace that has steps for each device."""
 
     @property
     def overlapped_ms(self) -> float | None:
@@ -256,6 +261,9 @@ class ProfileRecord:
     backward_flops: Count | None = None
     elementwise_flops: Count | None = None
     extra_flops: Count | None = None
+    loss_flops: Count | None = None
+    """The products inside the loss, forward and backward. They are in MFU, and in no layer."""
+    metrics_flops: Count | None = None
     uncounted_ops: list[str] = field(default_factory=list)
     """The types of the ops that could not be counted. If there are any, totals are lower bounds."""
     params: int | None = None
@@ -283,6 +291,8 @@ class ProfileRecord:
     unknown: dict[str, str] = field(default_factory=dict)
     """For each kind of figure that is `None`, the reason."""
     notes: list[str] = field(default_factory=list)
+    caveats: list[Caveat] = field(default_factory=list)
+    """The checks that this profile has failed. A sound one has none."""
 
     @property
     def flops(self) -> float | None:
@@ -299,17 +309,39 @@ class ProfileRecord:
         return 1000 * self.batch_size / self.step_ms if self.batch_size and self.step_ms else None
 
     @property
+    def untraced_samples_per_second(self) -> float | None:
+        size, time = self.usual_batch_size, self.untraced_step_ms
+        return 1000 * size / time if size and time else None
+
+    @property
+    def usual_batch_size(self) -> float | None:
+        """That of most steps. A short last batch in the window doesn't lower it."""
+        sizes = [step.batch_size for step in self.steps if step.batch_size]
+        return statistics.median_high(sizes) if sizes else self.batch_size
+
+    @property
     def mfu(self) -> float | None:
-        """The step's share of the peak FLOP/s: the time its products need at the peak, over its own."""
+        """The step's share of the peak FLOP/s. A share over 1 can't be true, and is unknown."""
+        return _possible(self.shares_of_peak()[0])
+
+    @property
+    def untraced_mfu(self) -> float | None:
+        return _possible(self.shares_of_peak()[1])
+
+    def shares_of_peak(self) -> tuple[float | None, float | None]:
+        """The time that the products need at the peak, over a traced and over an untraced step's."""
         if self.peaks is None or not self.step_ms or self.flops is None:
-            return None
-        seconds = 0.0
+            return None, None
+        needed_ms, devices = 0.0, self.devices_at_work
         for op in self.counted_ops:
-            if op.flops and op.part in PASSES:
+            if op.flops and op.part in MODEL_PARTS:
                 if not (peak := self.peaks.flops_for(op.dtype)):
-                    return None
-                seconds += op.flops / peak
-        return seconds * 1e3 / self.step_ms / self.devices_at_work
+                    return None, None
+                needed_ms += 1e3 * op.flops / peak / devices
+        if not self.untraced_step_ms or unknowns.UNTRACED_MFU in self.unknown:
+            return needed_ms / self.step_ms, None
+        size = (self.usual_batch_size or 1) / (self.batch_size or 1)
+        return needed_ms / self.step_ms, needed_ms * size / self.untraced_step_ms
 
     @property
     def devices_at_work(self) -> int:
@@ -352,6 +384,10 @@ class ProfileRecord:
         numbers = [step.number for step in self.steps]
         steps = f", steps {numbers[0]}-{numbers[-1]}" if numbers else ""
         return f"<Profile of {self.model!r}: {self.phase}{steps}, {len(self.layers)} layers>"
+
+
+def _possible(share: float | None) -> float | None:
+    return None if share is None or share > 1 else share
 
 
 def gflops_per_second(flops: float | None, time_ms: float | None) -> float | None:

@@ -100,3 +100,12 @@ class Advice:
     """The evidence, the most that it could save, and the change to make."""
     saving_ms: float | None = None
     """At most, per step; `None` if that is unknown."""
+
+
+@dataclass(frozen=True, slots=True)
+class Caveat:
+    """One of a profile's checks of itself that has failed."""
+
+    check: str
+    message: str
+    """What was found, which figures it puts in doubt, and what to do."""

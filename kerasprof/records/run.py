@@ -16,6 +16,12 @@ class Compile:
     change: str = ""
     """How its arguments differ from those of the compilation before; empty for the first."""
 
+    def when(self, run_phase: str) -> str:
+        """In words. Validation's compilations have the number of the training step that follows."""
+        if (run_phase, self.phase) == ("train", "evaluate"):
+            return f"in the validation after step {self.step - 1}"
+        return f"at step {self.step}"
+
 
 @dataclass(slots=True)
 class Spread:

@@ -101,7 +101,8 @@ def decode(data: bytes, kind: type[_P], name: object = "The profile") -> _P:
             f"{FORMAT_VERSION}. To open it, upgrade kerasprof."
         )
     try:
-        profile = msgspec.json.decode(data, type=kind)
+        # Not strict, because a released version wrote some counts of bytes as `0.0`.
+        profile = msgspec.json.decode(data, type=kind, strict=False)
         _check(profile)
     except (msgspec.MsgspecError, RecursionError, ValueError) as error:
         raise KerasProfError(f"{name} is damaged: {error}. Record it again.") from None

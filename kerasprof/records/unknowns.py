@@ -1,13 +1,17 @@
 """The keys of `Profile.unknown`. Saved profiles and users' programs hold these very strings."""
 
-from kerasprof.records.profile import ProfileRecord
+from collections.abc import Iterable
 
 TIME = "time"
 TIME_BY_LAYER = "time by layer"
 FORWARD_TIME = "forward time"
 OPTIMIZER_TIME = "optimizer time by layer"
 UNTRACED_TIMES = "times of untraced steps"
+PASS_TIMES = "time by pass"
 FLOPS = "FLOPs"
+LOSS_FLOPS = "FLOPs in the loss or the metrics"
+MFU = "MFU"
+UNTRACED_MFU = "MFU of untraced steps"
 OP_OUTPUTS = "outputs of ops"
 PARAMETERS = "parameters and calls"
 LAYERS = "layers"
@@ -20,7 +24,7 @@ SMALL_TENSORS = "measured memory of small tensors"
 MEASURED_PEAK = "measured peak memory"
 _FLOPS_OF = "FLOPs of "
 
-TRACED_TIMES = (TIME, TIME_BY_LAYER, FORWARD_TIME, OPTIMIZER_TIME)
+TRACED_TIMES = (TIME, TIME_BY_LAYER, FORWARD_TIME, PASS_TIMES, OPTIMIZER_TIME)
 ALLOCATIONS = (MEASURED_MEMORY, MEMORY_BY_LAYER, SMALL_TENSORS)
 MEMORY = (*ALLOCATIONS, MEASURED_PEAK, OPTIMIZER_MEMORY, ESTIMATED_MEMORY)
 
@@ -29,10 +33,10 @@ def flops_of(op_type: str) -> str:
     return _FLOPS_OF + op_type
 
 
-def uncounted(profile: ProfileRecord) -> tuple[str, ...]:
-    """The keys for the types of op that this profile could not count."""
-    return tuple(key for key in profile.unknown if key.startswith(_FLOPS_OF))
+def uncounted(keys: Iterable[str]) -> tuple[str, ...]:
+    """Of the keys of a profile's `unknown`, those for the types of op that it could not count."""
+    return tuple(key for key in keys if key.startswith(_FLOPS_OF))
 
 
-def any_flops(profile: ProfileRecord) -> tuple[str, ...]:
-    return FLOPS, *uncounted(profile)
+def any_flops(keys: Iterable[str]) -> tuple[str, ...]:
+    return FLOPS, *uncounted(keys)

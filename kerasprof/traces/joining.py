@@ -23,7 +23,7 @@ def _join_json(paths: Sequence[Path], file: IO[bytes]) -> None:
     for number, path in enumerate(paths):
         keys = msgspec.json.decode(path.read_bytes(), type=dict[str, msgspec.Raw])
         file.write(b"," * bool(number) + memoryview(keys.pop("traceEvents"))[1:-1])
-    file.write(b"]," + msgspec.json.encode(keys)[1:])
+    file.write(b"]" + b"," * bool(keys) + msgspec.json.encode(keys)[1:])
 
 
 def _join_xspaces(paths: Sequence[Path], file: IO[bytes]) -> None:

@@ -217,6 +217,7 @@ class _Reader:
             if launch := launches.get(event.args.correlation):
                 launched = min(start, self._time(launch))
                 host = self._op_at((launch.pid, launch.tid), self._time(launch))
+            self.trace.unlinked_kernels += launch is None
             kind = "collective" if _COLLECTIVE.match(event.name) else kind
             short = (
                 event.name.removeprefix("void ").split("<")[0].split("(")[0].strip() or event.name

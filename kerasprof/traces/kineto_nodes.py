@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from kerasprof.traces.kineto import HostOp
+from kerasprof.traces.kineto_events import HostEvent
 from kerasprof.traces.program import Node, Tensor
 
 _DTYPES = {
@@ -24,6 +25,7 @@ _DTYPES = {
     "unsigned char": "uint8",
     "bool": "bool",
 }
+_MAPPED_AS = dict.fromkeys(("aten::mm", "aten::bmm", "aten::mv", "aten::dot"), ("aten::matmul",))
 NOT_A_TENSOR = Tensor((), "")
 
 
@@ -33,7 +35,7 @@ def nodes_of(host: HostOp, counts_whole: Callable[[str], bool]) -> Iterator[Node
     while pending:
         event = pending.pop()
         inner = [child for child in event.children if child.is_op and "::" in child.name]
-        if inner and not counts_whole(event.name):
+        if inner and (not counts_whole(event.name) or _is_mapped(event)):
             pending += reversed(inner)
             continue
         inputs, attrs = _arguments(
@@ -48,6 +50,12 @@ def nodes_of(host: HostOp, counts_whole: Callable[[str], bool]) -> Iterator[Node
             attrs=attrs,
             prunable=False,
         )
+
+
+def _is_mapped(event: HostEvent) -> bool:
+    """Under `vmap` an op shows one sample's shapes, and runs another op on all samples."""
+    whole = {event.name, *_MAPPED_AS.get(event.name, ())}
+    return any(c.name in whole and c.args.dims != event.args.dims for c in event.children)
 
 
 @lru_cache(maxsize=4096)

@@ -70,6 +70,8 @@ class Node:
     together with it."""
     is_inferred: bool = False
     """Whether its owner comes from dataflow and not from its name."""
+    why_uncounted: str = ""
+    """If its shapes don't tell what it costs, the reason."""
 
 
 class LayerCall(NamedTuple):
@@ -100,3 +102,6 @@ class Program:
     """How many copies of the model it runs, each on its own part of the batch."""
     gaps: list[str] = field(default_factory=list)
     """Why some of the step's ops are missing here."""
+    has_loss: bool = True
+    """False if it is the model's own call alone, without a step's loss and metrics."""
+    notes: list[str] = field(default_factory=list)

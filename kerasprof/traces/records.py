@@ -122,6 +122,8 @@ class Trace:
     fetches: list[tuple[float, int]] = field(default_factory=list)
     """The time and the bytes of each batch that `tf.data` handed over."""
     program_runs: list[ProgramRun] = field(default_factory=list)
+    unlinked_kernels: int = 0
+    """How many events of an accelerator have no launch on the host."""
     compiled: bool = False
     """Whether any op ran as part of an XLA program."""
     blind: str = ""

@@ -47,7 +47,9 @@ def read_device(plane: Plane, trace: Trace, table: OpTable, host: HostReader) ->
             stats = plane.stats(metadata) | plane.stats(event)
             if stats.get("hlo_module") == FENCE_MODULE:
                 continue
-            launch, outer = host.launch(stats.get("correlation_id")) or (start, "")
+            found = host.launch(stats.get("correlation_id"))
+            launch, outer = found or (start, "")
+            trace.unlinked_kernels += found is None
             op = _op(metadata, stats, device, outer, table)
             trace.events.append(Event(op, start, end, f"{device} {track}", min(launch, start)))
             if "program_id" in stats:

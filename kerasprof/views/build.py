@@ -65,7 +65,7 @@ def build_view(profile: ProfileRecord, query: Query) -> Table:
     )
     if not (rows or table.lines or table.notes):
         none = f"There are no {draft.rows_are} to show."
-        causes = [*unknowns.TRACED_TIMES, *unknowns.any_flops(profile)]
+        causes = [*unknowns.TRACED_TIMES, *unknowns.any_flops(profile.unknown)]
         causes += [unknowns.LAYERS] if draft.rows_are == "layers" else []
         table.notes = [none, *stated(profile, *causes)]
     table.notes = list(dict.fromkeys(table.notes))

@@ -20,6 +20,7 @@ fits = st.fixed_dictionaries(
     }
 )
 calls = st.lists(fits | st.integers(1, 6), min_size=1, max_size=5)
+step_bytes = st.sampled_from([None, 0, 50 << 20, 500 << 20])
 places = st.tuples(st.sampled_from(["train", "train", "evaluate", "predict"]), st.integers(1, 20))
 
 
@@ -63,9 +64,11 @@ def windows_for_all(spans):
 
 
 @settings(max_examples=150)
-@given(stretches(), calls, st.booleans(), st.sets(places, max_size=3))
-def test_each_window_gets_exactly_those_of_its_steps_that_ran(spans, sequence, is_async, errors):
-    trainer = Trainer(is_async, windows=windows_for_all(spans))
+@given(stretches(), calls, st.booleans(), step_bytes, st.sets(places, max_size=3))
+def test_each_window_gets_exactly_those_of_its_steps_that_ran(
+    spans, sequence, is_async, grows, errors
+):
+    trainer = Trainer(is_async, grows, windows=windows_for_all(spans))
     trainer.during = {place: lambda: throw(UsersError()) for place in errors}
     play(trainer, sequence)
     expected = [
@@ -84,14 +87,15 @@ def test_each_window_gets_exactly_those_of_its_steps_that_ran(spans, sequence, i
     st.none() | stretches(),
     st.lists(fits | st.integers(1, 6) | st.just("another model"), min_size=1, max_size=6),
     st.booleans(),
+    step_bytes,
     st.dictionaries(
         places,
         st.sampled_from(["trigger", "error", "ctrl-c", "rival", "fork", "start", "step", "stop"]),
         max_size=4,
     ),
 )
-def test_whatever_happens_a_reported_step_is_true(spans, sequence, is_async, events):
-    trainer = Trainer(is_async, windows=spans and windows_for_all(spans))
+def test_whatever_happens_a_reported_step_is_true(spans, sequence, is_async, grows, events):
+    trainer = Trainer(is_async, grows, windows=spans and windows_for_all(spans))
     world = trainer.world
     actions = {
         "trigger": lambda: trainer.session.triggers.append(2),
@@ -110,14 +114,15 @@ def test_whatever_happens_a_reported_step_is_true(spans, sequence, is_async, eve
     reported = [(p.phase, s.number) for p in trainer.session.profiles() for s in p.steps]
     assert len(reported) == len(set(reported))
     for profile in trainer.session.profiles():
+        assert profile.caveats == []
         for step in profile.steps:
             assert step.wall_ms == pytest.approx(1000 * step_seconds(step.number))
             assert profile.model == f"model {trainer.ran[profile.phase][step.number - 1]}"
 
 
-@given(stretches(), fits, st.booleans())
-def test_the_run_s_parts_add_up_to_the_clock(spans, fit, is_async):
-    trainer = Trainer(is_async, windows=[{"steps": span} for span in [(1, 1), *spans[1:]]])
+@given(stretches(), fits, st.booleans(), step_bytes)
+def test_the_run_s_parts_add_up_to_the_clock(spans, fit, is_async, grows):
+    trainer = Trainer(is_async, grows, windows=[{"steps": span} for span in [(1, 1), *spans[1:]]])
     start = trainer.world.seconds
     play(trainer, [fit])
     run, steps = trainer.session.profiles()[0].run, fit["steps"] * fit["epochs"]

@@ -1,4 +1,5 @@
 import gzip
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,12 @@ RECORDED = Path(__file__).parents[3] / "shared" / "traces"
 def load(name, data):
     Path(name).write_bytes(data)
     return kerasprof.load(name)
+
+
+def chrome(category, process):
+    named = {"ph": "M", "name": "process_name", "pid": 1, "args": {"name": process}}
+    op = {"ph": "X", "cat": category, "name": "MatMul", "pid": 1, "ts": 0, "dur": 9}
+    return json.dumps({"traceEvents": [named, op]}).encode()
 
 
 def test_a_gpu_plane():
@@ -64,8 +71,12 @@ def test_dropped_events_are_reported():
         ("a.json.gz", gzip.compress(gpu_kineto())[:-40], "cut short"),
         ("a.json", b'{"weights": [1]}', "no trace"),
         ("a.xplane.pb", b"\x89PNG\r\n", "no profile and no trace"),
+        ("timeline.json", chrome("Op", "/job:localhost/cpu:0 Compute"), "TensorFlow 1"),
+        ("trace.json", chrome("", "/host:CPU"), "export of a TensorFlow or JAX trace"),
+        ("trace.json", chrome("fee", "MainProcess"), "a Chrome trace"),
+        ("a.sqlite", b"SQLite format 3\0", "Nsight"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_bad_file_says_which_kind_of_bad(name, data, words):
     with pytest.raises(KerasProfError, match=words):

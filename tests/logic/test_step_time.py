@@ -109,3 +109,12 @@ def test_no_layer_name_can_pass_for_another_owner(name, in_graph):
     for text in (name, f"{name}.kp7", "gradient_tape", "transpose(", "a.kploss"):
         scope = f"{mark(text, 3, in_graph=in_graph)}_1/MatMul"
         assert owner_of(scope) == Owner("forward", (3,))
+
+
+def test_in_a_graph_the_time_between_two_ops_goes_to_the_layers_that_have_both():
+    inner, other = "block.kp1/a.kp2/x", "block.kp1/b.kp3/x"
+    ops = [event(inner, 0, 1), event(inner, 3, 4), event(other, 5, 6), event(other, 9, 10)]
+    layers = tree("block", "block/a", "block/b")
+    profile = profile_of(layers, ops, spans=[span("input", 6, 8.5)], mode="graph")
+    assert [row.framework_ms for row in profile.layers] == pytest.approx([2 + 1 + 0.5, 2, 0.5])
+    assert profile.breakdown["framework"] == pytest.approx(3.5)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kerasprof.clocks import step_timer
-from kerasprof.clocks.time_series import TimeSeries
+from kerasprof.clocks.time_series import TimeSeries, usual
 
 
 def series_of(milliseconds):
@@ -64,3 +64,8 @@ def test_a_result_that_is_seen_with_an_untimed_one_has_no_time():
         timer.ready()
     timer.settle()
     assert series.spread().slowest == [(3, pytest.approx(3))]
+
+
+def test_the_usual_step_is_the_median_unless_slow_steps_keep_coming():
+    assert usual([10, 11, 12, 900]) == 11.5
+    assert usual([2, 2, 2, 94] * 5) == 25

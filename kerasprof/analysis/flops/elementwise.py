@@ -4,7 +4,7 @@ An op that maps or reduces counts one FLOP for each element, whether it adds or 
 An op made of several such passes counts their usual number.
 """
 
-from math import prod
+from math import log2, prod
 
 from kerasprof.analysis.flops.registry import (
     COPIES,
@@ -71,7 +71,10 @@ _PASSES = {
         _adaptive_avg_pool2d_backward adaptive_max_pool2d bincount bucketize searchsorted
         replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward
         reflection_pad1d_backward reflection_pad2d_backward reflection_pad3d_backward
-        hardtanh_backward hardsigmoid_backward""",
+        hardtanh_backward hardsigmoid_backward adaptive_avg_pool3d _adaptive_avg_pool3d
+        _adaptive_avg_pool3d_backward adaptive_max_pool2d_backward adaptive_max_pool3d
+        adaptive_max_pool3d_backward bitwise_left_shift bitwise_right_shift _is_all_true
+        _sample_dirichlet _standard_gamma""",
     ),
     2: _names(
         """ClipByValue EuclideanNorm L2Loss ReciprocalGrad RsqrtGrad Selu SeluGrad SigmoidGrad
@@ -117,6 +120,17 @@ for _suffix in ("TruncatedNormal", "TruncatedNormalV2", "Multinomial"):
 @formula(ELEMENTWISE, "AddN")
 def _sum_of_many(op: OpShapes) -> float:
     return (len(op.inputs) - 1) * prod(op.outputs[0])
+
+
+_TRANSFORMS = _names(
+    "FFT FFT2D IFFT IFFT2D RFFT RFFT2D IRFFT IRFFT2D", "fft", "_fft_c2c _fft_r2c _fft_c2r"
+)
+
+
+@formula(ELEMENTWISE, " ".join(_TRANSFORMS))
+def _fourier(op: OpShapes) -> float:
+    """The usual 5 n log2(n) for each row."""
+    return 5 * prod(op.inputs[0]) * log2(max(op.inputs[0][-1], 1))
 
 
 @formula(ELEMENTWISE, "polynomial")
@@ -177,7 +191,7 @@ COPIES.update(
         repeat_interleave replication_pad1d replication_pad2d replication_pad3d roll scatter
         select_backward slice_backward stack take_along_dim tril triu upsample_nearest2d
         upsample_nearest2d_backward _upsample_nearest_exact2d zero zeros zeros_like im2col col2im
-        _foreach_copy _foreach_zero unfold_backward _cudnn_rnn_flatten_weight""",
+        _foreach_copy _foreach_zero unfold_backward unfold_copy hann_window _cudnn_rnn_flatten_weight""",
     )
 )
 
@@ -201,7 +215,8 @@ VIEWS.update(
         resolve_conj resolve_neg result_type scalar_tensor select set slice split split_with_sizes
         squeeze swapaxes t to transpose unbind unfold unsafe_split unsqueeze view view_as sym_size
         _has_compatible_shallow_copy_type record_stream is_pinned numpy_T _nnpack_available
-        _fused_sdp_choice cudnn_is_acceptable is_same_size equal _assert_async""",
+        _fused_sdp_choice broadcast_tensors view_as_complex view_as_real _linalg_check_errors
+        cudnn_is_acceptable is_same_size equal _assert_async""",
     )
 )
 # Containers, the input pipeline, text handling and communication do no arithmetic of the model's.

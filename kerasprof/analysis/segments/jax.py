@@ -44,7 +44,10 @@ class JaxReader:
             if key not in self._made:
                 self._made[key] = self._program(inside, calls, trace, entries)
             programs[step.number] = [self._made[key]]
-        eager = any(listing.eager_calls.get(execution.number) for execution in executions)
+        # A tokenizer that runs at once beside a compiled model doesn't make the step an eager one.
+        at_once = sum(len(listing.eager_calls.get(e.number, ())) for e in executions)
+        in_all = sum(len(p.calls) for e in executions for p in programs.get(e.number, ()))
+        eager = 2 * at_once > in_all
         if eager and any(_is_backward_loop(run) for run in runs):
             trace.notes.append(
                 "In eager mode a loop's backward FLOPs include the gradient of its initial state, "

@@ -17,4 +17,5 @@ def backend() -> Backend:
         devices=JaxDevices(),
         new_tracer=JaxTracer,
         static_program=static_program,
+        differentiates_assignments=True,
     )

@@ -17,13 +17,14 @@ def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> P
     weights = list(model.trainable_weights)
 
     def forward(values: list[Any], tensors: Any) -> Any:
-        outputs = keras.tree.flatten(run(tensors, list(zip(weights, values, strict=True))))
+        results, assigned = run(tensors, list(zip(weights, values, strict=True)))
+        outputs = keras.tree.flatten(results)
         floats = [
             o
             for o in outputs
             if o is not None and jax.numpy.issubdtype(o.dtype, jax.numpy.floating)
         ]
-        return floats, outputs
+        return floats, [*outputs, *assigned]
 
     def step(values: list[Any], tensors: Any) -> Any:
         if not training:

@@ -15,10 +15,11 @@ def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> P
         if not training:
             return run(tensors, [])
         with tf.GradientTape() as tape:
-            outputs = [o for o in keras.tree.flatten(run(tensors, [])) if o is not None]
+            results, assigned = run(tensors, [])
+        outputs = [output for output in keras.tree.flatten(results) if output is not None]
         floats = [output for output in outputs if output.dtype.is_floating]
         weights = [weight.value for weight in model.trainable_weights]
-        return outputs, tape.gradient(floats, weights) if weights and floats else []
+        return outputs, assigned, tape.gradient(floats, weights) if weights and floats else []
 
     def spec(tensor: Any) -> Any:
         return None if tensor is None else tf.TensorSpec(tensor.shape, tensor.dtype)

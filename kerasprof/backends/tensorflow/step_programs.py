@@ -4,7 +4,7 @@ import itertools
 import re
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -85,7 +85,7 @@ class StepPrograms:
         return TensorFlowListing(
             programs=self._new,
             by_step={number: [program.key for program in ran] for number, ran in listed.items()},
-            mode="eager" if any(log.calls for log in logs.values()) else mode,
+            mode="eager" if _is_mostly_eager(logs.values()) else mode,
         )
 
     def with_real_batches(self, executions: list[Execution]) -> list[Execution]:
@@ -205,6 +205,13 @@ class StepPrograms:
             builder.program.results.update(value.id for value in outputs)
         for value, (_, _, number) in zip(outputs, run.outputs, strict=False):
             builder.link(value.id, number)
+
+
+def _is_mostly_eager(logs: Collection[StepLog]) -> bool:
+    """A tokenizer that runs at once beside a compiled model doesn't make the step an eager one."""
+    eager = sum(len(log.calls) for log in logs)
+    runs = (run for log in logs for run in log.work if eager and isinstance(run, GraphRun))
+    return eager > sum(len(graph_calls.get(g, ())) for run in runs for g in graphs_in(run.graph))
 
 
 def _content(item: EagerOp | GraphRun) -> tuple[Any, ...]:

@@ -104,7 +104,12 @@ def static_program(run: StaticRun, inputs: Any, model: Any, training: bool) -> P
                     return _record(run, inputs, model, training)
             except Exception:
                 # A layer that reads values needs real ones: zeros.
-                return _record(run, inputs, model, training)
+                program = _record(run, inputs, model, training)
+                program.notes.append(
+                    "A layer reads its tensors' values, so the model was run once, on zeros. Work "
+                    "that depends on the data or on chance may differ in a real step."
+                )
+                return program
     finally:
         patches.undo()
 
@@ -120,6 +125,30 @@ def _quiet_fake_mode() -> Iterator[None]:
         logger.disabled = was_disabled
 
 
+@contextmanager
+def _native_state_replaced(model: Any, values: list[tuple[Any, Any]]) -> Iterator[None]:
+    """PyTorch's own modules read their weights past Keras, and write to their buffers."""
+    stand_ins = {id(variable.value): value for variable, value in values}
+    modules = list(
+        {id(m): m for layer in model._flatten_layers() for m in layer.modules()}.values()
+    )
+    flags = [module.training for module in modules]
+    native = [m for m in modules if not isinstance(m, keras.Layer | torch.nn.ParameterDict)]
+    tables = [(table, dict(table)) for m in native for table in (m._parameters, m._buffers)]
+    try:
+        for table, before in tables:
+            for name, tensor in before.items():
+                if tensor is not None:
+                    known = stand_ins.get(id(tensor))
+                    table[name] = tensor.detach().clone() if known is None else known
+        yield
+    finally:
+        for table, before in tables:
+            table.update(before)
+        for module, flag in zip(modules, flags, strict=True):
+            module.training = flag
+
+
 def _record(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
     def zeros(spec: Any) -> Any:
         return None if spec is None else keras.ops.zeros(spec.shape, spec.dtype)
@@ -133,9 +162,11 @@ def _record(run: StaticRun, inputs: Any, model: Any, training: bool) -> Program:
     outer = scopes.state.calls
     scopes.state.calls, scopes.state.number = recorder.program.calls, recorder.number
     try:
-        with torch.set_grad_enabled(training), recorder:
+        with _native_state_replaced(model, values), torch.set_grad_enabled(training), recorder:
             results = [
-                leaf for leaf in keras.tree.flatten(run(tensors, values)) if torch.is_tensor(leaf)
+                leaf
+                for leaf in keras.tree.flatten(run(tensors, values)[0])
+                if torch.is_tensor(leaf)
             ]
             if floats := [result for result in results if result.requires_grad]:
                 weights = [value for _, value in values if value.requires_grad]

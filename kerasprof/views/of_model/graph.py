@@ -46,7 +46,7 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
     draft = Draft("Dataflow", [], ["path", "inputs", *shown], "layers")
     feeds, upstream = _follow(profile)
     if not feeds:
-        draft.notes = stated(profile, *unknowns.any_flops(profile)) or [
+        draft.notes = stated(profile, *unknowns.any_flops(profile.unknown)) or [
             unknown_line("dataflow", "this profile doesn't record which op reads which")
         ]
         return draft

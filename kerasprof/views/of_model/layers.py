@@ -12,12 +12,19 @@ COLUMNS = [
     Column("name", "Name", "text", "The last part of its path"),
     Column("type", "Type", "text", "Its class"),
     *columns.FIGURES,
-    Column("framework_ms", "Python ms", "ms", "In eager mode, Python's time between its ops"),
+    Column(
+        "framework_ms", "Between ms", "ms", "The time between its ops: Python's or the executor's"
+    ),
     *columns.PARAMS,
     Column("output_shape", "Output shape", "text", "For the batch that ran"),
     Column("fused_into", "Fused into", "text", "The layer whose kernel does its forward work"),
     Column("source", "Source", "text", "The line of your code that called or made it"),
 ]
+
+
+def _has_time_between(profile: ProfileRecord) -> bool:
+    most = max((layer.framework_ms or 0 for layer in profile.layers), default=0)
+    return profile.mode == "eager" or most > 0.05 * (profile.step_ms or 0)
 
 
 def _build(profile: ProfileRecord, query: Query) -> Draft:
@@ -32,7 +39,7 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
         shown = (
             [*shown, "forward_ms", "backward_ms", "optimizer_ms"] if trains else ["type", *shown]
         )
-        shown += ["framework_ms"] * (profile.mode == "eager" and not found.workload.is_filtered)
+        shown += ["framework_ms"] * (_has_time_between(profile) and not found.workload.is_filtered)
         shown += ["host_ms", "accelerator_ms"] * bool(found.totals["accelerator_ms"])
         shown += ["flops", "gflops_per_second"] * (profile.phase != "imported")
         if profile.phase == "imported" and "type" in shown:

@@ -14,7 +14,7 @@ COLUMNS = [
     Column("kernels", "Kernel count", "exact", "How many ran in a step"),
     Column("copy_ms", "Copies ms", "ms", "Its copies' raw durations added up"),
     Column("idle_ms", "Idle ms", "ms", "The time with neither"),
-    Column("idle_share", "Idle share", "share", "Its idle time over the step's"),
+    Column("idle_share", "Idle share", "share", "Its idle time over its step's"),
     Column("communication_ms", "Comm. ms", "ms", "The time in which a collective ran"),
     Column("overlapped_ms", "Comm. overlapped ms", "ms", "The part of it beside other kernels"),
     Column("exposed_ms", "Comm. exposed ms", "ms", "The part of it with no other kernel"),
@@ -25,7 +25,8 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
     rows = []
     for name, device in profile.devices.items():
         values = {column.key: getattr(device, column.key, None) for column in COLUMNS}
-        rows.append(Row(name, {**values, "idle_share": share_of(device.idle_ms, profile.step_ms)}))
+        idle_share = share_of(device.idle_ms, device.step_ms or profile.step_ms)
+        rows.append(Row(name, {**values, "idle_share": idle_share}))
     devices = profile.devices.values()
     shown = ["device", *["description"] * any(device.description for device in devices)]
     shown += ["kernel_ms", "copy_ms", "idle_ms", "idle_share"]

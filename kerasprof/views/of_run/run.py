@@ -14,7 +14,12 @@ COLUMNS = [
     Column("share", "Share", "share", "Its time over the run's"),
     Column("function", "Function", "text", "What was compiled"),
     Column("phase", "Phase", "text", "Train, evaluate or predict"),
-    Column("step", "Step", "exact", "The step that compiled it"),
+    Column(
+        "step",
+        "Step",
+        "exact",
+        "The step that compiled it; in validation, the training step after it",
+    ),
     Column("change", "What changed", "text", "In its arguments, since it was last compiled"),
 ]
 
@@ -53,7 +58,7 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
         draft.notes = [run_lines.why_no_run(profile)]
         return draft
     draft.totals = {"time_ms": run.wall_ms, "steps": run.steps, "recompiles": run.recompiles}
-    draft.lines = [run_lines.length(run), *run_lines.recompilations(run)]
+    draft.lines = [run_lines.length(run), *run_lines.recompilations(run, profile.phase)]
     if query.by != "compile":
         draft.lines += [*run_lines.step_times(run), *run_lines.typical(profile)]
         draft.lines += run_lines.latency(run)

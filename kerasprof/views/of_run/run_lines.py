@@ -76,9 +76,12 @@ def typical(profile: ProfileRecord) -> list[str]:
         return spread.p50_ms / TYPICAL_WITHIN <= time <= most
 
     steps = f"The traced steps ({duration(traced)})"
-    if is_usual(traced):
-        return [f"{steps} were typical."]
     nearby = profile.untraced_step_ms
+    is_like_nearby = not nearby or 1 / TYPICAL_WITHIN <= traced / nearby <= TYPICAL_WITHIN
+    if is_usual(traced) and is_like_nearby:
+        return [f"{steps} were typical."]
+    if nearby and is_usual(traced):
+        return [f"{steps} were {'slower' if traced > nearby else 'faster'} than those around them."]
     if nearby and is_usual(nearby) and traced > nearby and not profile.breakdown["compile"]:
         return [f"{steps} were slower than the typical steps around them."]
     return [
@@ -87,12 +90,14 @@ def typical(profile: ProfileRecord) -> list[str]:
     ]
 
 
-def recompilations(run: Run) -> list[str]:
+def recompilations(run: Run, phase: str) -> list[str]:
     if not run.recompiles:
         return []
     line = f"Recompiled {plural(run.recompiles, 'time')}, for {duration(run.recompile_ms)}"
     first = next((one for one in run.compiles if one.change), None)
-    return [line + (f"; first at step {first.step}: {first.change}" if first else "")]
+    if first is None:
+        return [line]
+    return [f"{line}; first {first.when(phase)}: {first.change}"]
 
 
 def latency(run: Run) -> list[str]:
@@ -115,4 +120,4 @@ def closing(profile: ProfileRecord) -> list[str]:
         return []
     timing = latency(run) or step_times(run, NOTABLE_DRIFT)
     verdict = typical(profile) if run.step_times and run.step_times.count >= 3 else []
-    return [length(run), *parts(run), *timing, *verdict, *recompilations(run)]
+    return [length(run), *parts(run), *timing, *verdict, *recompilations(run, profile.phase)]

@@ -24,7 +24,7 @@ def reasons(
 ) -> list[str]:
     lines = [line for key in keys for line in _why(profile, query, key)]
     if has_bounds:
-        lines += stated(profile, *unknowns.uncounted(profile))
+        lines += stated(profile, *unknowns.uncounted(profile.unknown))
     return lines
 
 
@@ -34,7 +34,7 @@ def _why(profile: ProfileRecord, query: Query, key: str) -> list[str]:
             why = "an imported trace doesn't record this"
         return stated(profile, *keys) or [unknown_line(what, why)]
 
-    flops = unknowns.any_flops(profile)
+    flops = unknowns.any_flops(profile.unknown)
     is_time = key.endswith(("_ms", "share"))
     if query.step and (key in (*DURATIONS, *ALLOCATIONS, "framework_ms") or not is_time):
         return [unknown_line("figures of one step", "only wall times are kept for each step")]
@@ -45,7 +45,7 @@ def _why(profile: ProfileRecord, query: Query, key: str) -> list[str]:
         return or_else("time", "nothing was timed", *unknowns.TRACED_TIMES)
     if key in ("bound", "intensity") and any(op.moved_bytes is None for op in profile.counted_ops):
         return stated(
-            profile, *unknowns.any_flops(profile)
+            profile, *unknowns.any_flops(profile.unknown)
         )  # The cost view names those ops itself.
     if "flops" in key or key in (*_AGAINST_PEAKS, "moved_bytes", "intensity"):
         why = "a kernel was matched to no counted op, or there is no peak for its dtype"
@@ -67,7 +67,8 @@ def _why(profile: ProfileRecord, query: Query, key: str) -> list[str]:
             "estimated memory", "a tensor's size was not seen", unknowns.ESTIMATED_MEMORY, *flops
         )
     if key == "framework_ms":
-        return [unknown_line("Python's time by layer", "only eager mode has it, for whole layers")]
+        why = "it is known only for whole layers, and not inside an XLA program"
+        return [unknown_line("time between a layer's ops", why)]
     if key == "saving_ms":
         return [unknown_line("saving", "the profile gives no bound for it")]
     if is_time:

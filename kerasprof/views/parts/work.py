@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
 
 from kerasprof.errors import unknown_name
+from kerasprof.records import unknowns
 from kerasprof.records.profile import PASSES, CountedOp, Op, ProfileRecord
 from kerasprof.records.resources import HOST
 from kerasprof.views.parts.patterns import check_used, matches
@@ -118,6 +119,9 @@ def workload_of(profile: ProfileRecord, query: Query) -> Workload:
         ("uncounted", "unsized"): True,
     }
     nothing = {key: 0 if is_known else None for keys, is_known in known.items() for key in keys}
+    nothing |= {f"{name}_ms": None for name in PASSES if profile.breakdown[name] is None}
+    if unknowns.OPTIMIZER_MEMORY in profile.unknown:
+        nothing["optimizer_bytes"] = None
     step_ms = step.wall_ms if step else profile.step_ms
     return Workload(items, step_ms, nothing, is_filtered or step is not None)
 

@@ -22,6 +22,7 @@ class Report:
 
     title: str
     headline: list[str]
+    caveats: list[str]
     breakdown: Table | None
     tables: list[Table]
     advice: list[Advice]
@@ -53,6 +54,7 @@ def report_of(profile: ProfileRecord, views: Sequence[Query] | None = None) -> R
     return Report(
         title=summary.what_was_profiled(profile),
         headline=summary.headline(profile),
+        caveats=summary.caveat_lines(profile.caveats),
         breakdown=summary.breakdown_table(profile) if profile.step_ms else None,
         tables=[table for table in tables if table.rows or table.lines or table.notes],
         advice=[] if "advice" in asked else advise(profile)[:TOP_ADVICE],

@@ -11,6 +11,7 @@ def profile_html(profile: ProfileRecord) -> str:
         [
             f"<h3>{escape(report.title)}</h3>",
             paragraph(report.headline),
+            *[paragraph(report.caveats)] * bool(report.caveats),
             *map(table_html, report.all_tables()),
             paragraph(report.remarks),
         ]

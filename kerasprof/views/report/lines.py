@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kerasprof.records.profile import ProfileRecord
-from kerasprof.records.resources import Advice
+from kerasprof.records.resources import Advice, Caveat
 from kerasprof.tables.table import Table
 from kerasprof.tables.terminal import Line, as_text, sentence, table_lines
 from kerasprof.tables.units import number, share
@@ -24,6 +24,7 @@ def report_lines(report: Report, width: int, ascii_only: bool = False) -> Iterat
     yield from sentence(f"kerasprof: {report.title}", width, "bold")
     for line in report.headline:
         yield from sentence(line, width)
+    yield from _caveats(report.caveats, width)
     if report.breakdown:
         yield Line()
         yield from _bars(report.breakdown, width, "#" if ascii_only else "█")
@@ -37,13 +38,31 @@ def report_lines(report: Report, width: int, ascii_only: bool = False) -> Iterat
         yield from sentence(line, width)
 
 
-def closing_lines(profile: ProfileRecord, advice: Sequence[Advice], width: int) -> Iterator[Line]:
-    first, *others = run_lines.closing(profile)
+def closing_lines(
+    profile: ProfileRecord, caveats: Sequence[Caveat], advice: Sequence[Advice], width: int
+) -> Iterator[Line]:
+    """`caveats` and `advice` are those that no report has given yet."""
+    first, *others = closing_facts(profile)
     yield Line()
     yield from sentence(f"kerasprof: {profile.phase} {first[0].lower()}{first[1:]}", width, "bold")
     for line in others:
         yield from sentence(line, width)
+    yield from _caveats(summary.caveat_lines(caveats), width)
     yield from _advice(advice, width)
+
+
+def closing_facts(profile: ProfileRecord) -> list[str]:
+    """What is known once the run has ended. It settles the figures that were provisional."""
+    settled = [summary.untraced_line(profile)] if summary.leads_untraced(profile) else []
+    settled += filter(None, [summary.peak_line(profile)])
+    length, *others = run_lines.closing(profile)
+    return [length, *settled, *others, *summary.tracing_cost(profile)]
+
+
+def _caveats(lines: Sequence[str], width: int) -> Iterator[Line]:
+    for line in lines:
+        yield Line()
+        yield from sentence(line, width, "bold")
 
 
 def _advice(advice: Sequence[Advice], width: int) -> Iterator[Line]:

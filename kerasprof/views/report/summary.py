@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from kerasprof.analysis.peaks import beats_peak
 from kerasprof.records import unknowns
 from kerasprof.records.profile import ProfileRecord
-from kerasprof.records.resources import Advice
+from kerasprof.records.resources import Advice, Caveat
 from kerasprof.records.step_numbers import describe_steps
 from kerasprof.tables.cells import Column
 from kerasprof.tables.table import Table
@@ -44,19 +45,46 @@ def setting_line(profile: ProfileRecord) -> str:
     return f"Setting: {', '.join(facts) or '?'}"
 
 
+def leads_untraced(profile: ProfileRecord) -> bool:
+    """Whether the step without the tracer is known, and so comes first."""
+    return bool(profile.untraced_step_ms)
+
+
+def is_provisional(profile: ProfileRecord) -> bool:
+    """Whether later steps may still change what is said of the untraced ones."""
+    return leads_untraced(profile) and not (profile.run is None or profile.run.finished)
+
+
+def untraced_line(profile: ProfileRecord) -> str:
+    facts = [duration(profile.untraced_step_ms)]
+    if rate := profile.untraced_samples_per_second:
+        facts.append(f"{number(rate)} samples/s")
+    if mfu := profile.untraced_mfu:
+        facts.append(f"MFU {'at least ' * is_mfu_a_bound(profile)}{share(mfu)}")
+    provisional = "; provisional until the run ends" * is_provisional(profile)
+    return f"Step: {', '.join(facts)} (untraced{provisional})"
+
+
 def step_line(profile: ProfileRecord) -> str:
-    line = f"Step: {duration(profile.step_ms)}"
+    line = f"{'Traced step' if leads_untraced(profile) else 'Step'}: {duration(profile.step_ms)}"
     if profile.step_std_ms is not None:
         line += f" (std dev {duration(profile.step_std_ms)})"
     if profile.samples_per_second:
         line += f", {number(profile.samples_per_second)} samples/s"
-    if profile.gflops_per_second:
-        line += (
-            ", "
-            f"{'at least ' * bool(profile.uncounted_ops)}{number(profile.gflops_per_second)} "
-            "GFLOP/s"
-        )
+    if rate := profile.gflops_per_second:
+        line += f", {'at least ' * bool(profile.uncounted_ops)}{number(rate)} GFLOP/s"
     return line
+
+
+def tracing_cost(profile: ProfileRecord) -> list[str]:
+    untraced, traced = profile.untraced_step_ms, profile.step_ms
+    if not (untraced and traced) or profile.cold or profile.breakdown["compile"]:
+        return []
+    return [
+        f"Nearby untraced steps took {duration(untraced)}: the traced ones were "
+        f"{abs(traced / untraced - 1):.0%} {'slower' if traced >= untraced else 'faster'}"
+        f"{' (provisional)' * is_provisional(profile)}."
+    ]
 
 
 def flops_line(profile: ProfileRecord) -> str:
@@ -70,6 +98,9 @@ def flops_line(profile: ProfileRecord) -> str:
     if profile.batch_size:
         each = (f"{exact((n or 0) / profile.batch_size)} {name}" for name, n in passes)
         line += f"\nFLOPs per sample: {at_least}{', '.join(each)}"
+    others = {"the loss": profile.loss_flops, "the metrics": profile.metrics_flops}
+    if said := [f"{count(flops)} in {name}" for name, flops in others.items() if flops]:
+        line += f"\nFLOPs per step outside the model: {', '.join(said)}"
     return line
 
 
@@ -80,27 +111,49 @@ def replicas_line(profile: ProfileRecord) -> str:
     return f"Replicas: {profile.replicas}" + f"; batch size and FLOPs are {whose}" * bool(whose)
 
 
-def peak_line(profile: ProfileRecord) -> str:
-    if not (mfu := profile.mfu) or (peaks := profile.peaks) is None:
-        return ""
-    main = max(profile.counted_ops, key=lambda op: op.flops or 0).dtype
+def is_mfu_a_bound(profile: ProfileRecord) -> bool:
+    return bool(profile.uncounted_ops) or unknowns.LOSS_FLOPS in profile.unknown
+
+
+def of_the_peak(profile: ProfileRecord) -> str:
+    """What a profile's MFU is a share of."""
+    assert profile.peaks is not None
+    peaks, main = profile.peaks, max(profile.counted_ops, key=lambda op: op.flops or 0).dtype
     devices = f"{profile.devices_at_work} × " * (profile.devices_at_work > 1)
     return (
-        f"MFU: {'at least ' * bool(profile.uncounted_ops)}{share(mfu)} of the "
-        f"{_PEAKS.get(peaks.source, peaks.source)} peak, {devices}"
+        f"of the {_PEAKS.get(peaks.source, peaks.source)} peak, {devices}"
         f"{count(peaks.flops_for(main))}FLOP/s in {main}"
     )
+
+
+def peak_line(profile: ProfileRecord) -> str:
+    if not (mfu := profile.mfu):
+        return ""
+    is_peak_in_doubt = bool(profile.run and not profile.run.finished) and beats_peak(profile)
+    return (
+        f"{'Traced ' * leads_untraced(profile)}MFU: {'at least ' * is_mfu_a_bound(profile)}"
+        f"{share(mfu)} {of_the_peak(profile)}{' (provisional)' * is_peak_in_doubt}"
+    )
+
+
+def step_lines(profile: ProfileRecord) -> list[str]:
+    untraced = [untraced_line(profile)] if leads_untraced(profile) else []
+    return [*untraced, step_line(profile), *filter(None, [peak_line(profile)])]
 
 
 def headline(profile: ProfileRecord) -> list[str]:
     lines = [setting_line(profile), replicas_line(profile)]
     if profile.phase != "static":
-        lines += [step_line(profile), peak_line(profile)]
+        lines += step_lines(profile)
     elif profile.params is not None:
         lines.append(
             f"Parameters: {exact(profile.params)}, {exact(profile.trainable_params)} trainable"
         )
     return [*filter(None, lines), *flops_line(profile).splitlines()]
+
+
+def caveat_lines(caveats: Sequence[Caveat]) -> list[str]:
+    return [f"Caveat ({one.check}): {one.message}" for one in caveats]
 
 
 def advice_lines(advice: Sequence[Advice]) -> list[str]:
@@ -137,18 +190,12 @@ def remarks(profile: ProfileRecord) -> list[str]:
         lines.append(line + ".")
     if profile.breakdown["compile"] and not profile.cold:
         lines.append("These steps include a compilation, as a new batch shape causes.")
-    elif profile.untraced_step_ms and profile.step_ms and not profile.cold:
-        change = profile.step_ms / profile.untraced_step_ms - 1
-        lines.append(
-            f"Nearby untraced steps took {duration(profile.untraced_step_ms)}: the traced ones "
-            f"were {abs(change):.0%} {'slower' if change >= 0 else 'faster'}."
-        )
-    lines += profile.notes
+    lines += [*tracing_cost(profile), *profile.notes]
     # The views of memory and of cost give their own reasons.
     for what, why in profile.unknown.items():
         is_expected = what == unknowns.TIME and profile.phase == "static"
         if not is_expected and what not in (*unknowns.MEMORY, unknowns.DEVICE_PEAKS):
             lines.append(unknown_line(what, why))
-    if profile.flops is None and not stated(profile, *unknowns.any_flops(profile)):
+    if profile.flops is None and not stated(profile, *unknowns.any_flops(profile.unknown)):
         lines.append(unknown_line("FLOPs", "the trace doesn't record the shapes of its ops"))
     return lines

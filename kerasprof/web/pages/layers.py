@@ -111,7 +111,7 @@ def _measure(profile: Profile, table: Table, name: str, keys: list[str]) -> Data
     unknown = [key for key in shown if any(row.get(key, 0) is None for row in table.rows)]
     notes = why_unknown(profile, unknown)
     if name == "FLOPs" and any(row.get("lower_bound") for row in table.rows):
-        notes += texts(stated(profile, *unknowns.uncounted(profile)))
+        notes += texts(stated(profile, *unknowns.uncounted(profile.unknown)))
     return {
         "name": name,
         "key": keys[0],

@@ -56,8 +56,8 @@ def build(profile: Profile, views: Sequence[Query] | None) -> Data:
             for one in profile.advice
         ],
         "tables": [table_data(table) for table in tables],
-        # The figures of a cold or partial profile mustn't be read without knowing that.
-        "warnings": texts(report.remarks[: profile.cold + profile.partial]),
+        # The figures of a doubtful, cold or partial profile mustn't be read without knowing that.
+        "warnings": texts([*report.caveats, *report.remarks[: profile.cold + profile.partial]]),
         "remarks": texts(report.remarks[profile.cold + profile.partial :]),
     }
 
@@ -71,24 +71,39 @@ def _tiles(profile: Profile) -> list[Data]:
         tiles.append({"label": label, "meaning": meaning, "value": value, "detail": detail})
 
     at_least = ">=" * bool(profile.uncounted_ops and profile.flops is not None)
-    if profile.phase != "static":
+    untraced = "untraced" + ", provisional" * summary.is_provisional(profile)
+    if summary.leads_untraced(profile):
+        meaning = "The usual time of the steps around the window, which the tracer didn't slow"
+        detail = f"{untraced}; traced {duration(profile.step_ms)}, {_deviation(profile)}"
+        tile("Step time", meaning, duration(profile.untraced_step_ms), detail)
+    elif profile.phase != "static":
         meaning = "The mean of the traced steps, each from the end of the one before to its own"
         tile("Step time", meaning, duration(profile.step_ms), _deviation(profile), "time_ms")
-    if rate := profile.samples_per_second:
-        meaning = "The batch size over the step time"
+    meaning = "The batch size over the step time"
+    if rate := profile.untraced_samples_per_second:
+        traced = number(profile.samples_per_second) if profile.samples_per_second else "?"
+        detail = f"samples a second, {untraced}; traced {traced}"
+        tile("Throughput", meaning, number(rate), detail)
+    elif rate := profile.samples_per_second:
         tile("Throughput", meaning, number(rate), "samples a second")
     rate = profile.gflops_per_second
     tile(
         "FLOPs per step",
         "2 × the multiply-accumulates of matrix products, convolutions and attention",
         at_least + count(profile.flops),
-        f"at {at_least}{number(rate)} GFLOP/s" if rate else "",
+        f"at {at_least}{number(rate)} GFLOP/s{' traced' * summary.leads_untraced(profile)}"
+        if rate
+        else "",
         "flops",
     )
-    if line := summary.peak_line(profile):
+    if mfu := profile.untraced_mfu or profile.mfu:
         meaning = "Model FLOPs utilization: the step's FLOP/s as a share of the device's peak"
-        detail = printable(line[line.index("of the") :])
-        tile("MFU", meaning, at_least + share(profile.mfu), detail)
+        detail = printable(summary.of_the_peak(profile))
+        if profile.untraced_mfu:
+            detail += f"; {untraced}; traced {share(profile.mfu)}"
+        elif summary.leads_untraced(profile):
+            detail += "; traced"
+        tile("MFU", meaning, ">=" * summary.is_mfu_a_bound(profile) + share(mfu), detail)
     trainable = f"{exact(profile.trainable_params)} trainable"
     tile("Parameters", "The numbers in all weights", count(profile.params), trainable, "params")
     measured, estimated = profile.memory.measured_peak_bytes, profile.memory.estimated_peak_bytes

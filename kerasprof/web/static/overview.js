@@ -20,7 +20,7 @@ function stepsCard(steps, box) {
   if (!steps.series.length) return card(title, notice(steps.notes));
   const items = steps.series.map((one) => ({ ...one, colour: COLOURS[one.key] }));
   if (steps.untraced) {
-    const meaning = "The median of the steps near the window, which the tracer didn't slow";
+    const meaning = "The usual time of the steps near the window, which the tracer didn't slow";
     const name = `Untraced, ${steps.untraced.text}`;
     items.push({ name, meaning, colour: ink("text"), mark: "┅" });
   }

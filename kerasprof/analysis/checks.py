@@ -1,0 +1,132 @@
+"""A profile checks its figures against each other, and what fails becomes a caveat.
+
+A figure that can't be true is then made unknown. One that is only in doubt keeps its value.
+`trace_checks.py` has the checks that need more than the profile.
+"""
+
+import statistics
+from collections.abc import Callable
+
+from kerasprof.records import unknowns
+from kerasprof.records.profile import MODEL_PARTS, PASSES, ProfileRecord
+from kerasprof.records.resources import Caveat
+from kerasprof.tables.units import duration, share, size
+
+FAR_APART = 1.5
+"""Traced and untraced steps are far apart beyond this factor, if that is also over `_NOISE_MS`."""
+_NOISE_MS = 5
+_NOTABLY_UNATTRIBUTED = 0.05
+
+
+def failed_checks(profile: ProfileRecord) -> list[Caveat]:
+    """It changes nothing, so it also serves for a profile that an earlier release has saved."""
+    return [Caveat(name, said) for name, check in _CHECKS.items() if (said := check(profile))]
+
+
+def check(profile: ProfileRecord) -> None:
+    """Call it again when the run has added to the profile, or its peaks have changed."""
+    kept = [caveat for caveat in profile.caveats if caveat.check not in _RENEWED]
+    failed = failed_checks(profile)
+    profile.caveats = [*kept, *(caveat for caveat in failed if caveat not in kept)]
+    names = {caveat.check for caveat in failed}
+    profile.unknown.pop(unknowns.MFU, None)
+    if "mfu_over_peak" in names:
+        profile.unknown[unknowns.MFU] = "the step beats the peak that it is held against"
+    if "empty_pass" in names:
+        _forget_parts(profile, _empty_parts(profile))
+    if "peak_below_parts" in names:
+        profile.unknown[unknowns.ESTIMATED_MEMORY] = "the estimate was less than its own parts"
+        profile.memory.estimated_peak_bytes, profile.memory.peak_lines = None, []
+
+
+def _mfu_over_peak(profile: ProfileRecord) -> str | None:
+    highest = max(filter(None, profile.shares_of_peak()), default=0)
+    if highest <= 1 or profile.peaks is None:
+        return None
+    if profile.peaks.source != "measured":
+        remedy = f"Check the peak FLOP/s that the {profile.peaks.source} gives"
+    elif profile.run and not profile.run.finished:
+        remedy = "The peak is measured again when the run ends"
+    else:
+        remedy = "Give the device's peak in the config, under `peaks`"
+    return (
+        f"MFU would be {highest:.0%}, so the peak is too low or the counted work didn't all run. "
+        f"Efficiencies and bounds rest on the same peak. {remedy}."
+    )
+
+
+def _empty_parts(profile: ProfileRecord) -> list[str]:
+    """The parts of the step that got no op, while enough ops went to no part."""
+    if profile.coverage is None or profile.coverage > 1 - _NOTABLY_UNATTRIBUTED:
+        return []
+    may_train = profile.phase in ("train", "custom", "imported")
+    possible = MODEL_PARTS if may_train else ("forward",)
+    empty = [part for part in possible if profile.breakdown[part] == 0]
+    return empty if set(empty) & set(PASSES) else []
+
+
+def _empty_pass(profile: ProfileRecord) -> str | None:
+    if not (empty := _empty_parts(profile)):
+        return None
+    return (
+        f"No op was found for {_listed(empty)}, while {share(1 - (profile.coverage or 0))} of op "
+        "time has no known owner and may be theirs. See those ops with `--view ops`."
+    )
+
+
+def _forget_parts(profile: ProfileRecord, parts: list[str]) -> None:
+    profile.unknown[unknowns.PASS_TIMES] = (
+        f"the ops of {_listed(parts)} may be among the unattributed ones"
+    )
+    profile.breakdown.update(dict.fromkeys(parts))
+    for part in parts:
+        for step in profile.steps:
+            step.breakdown.pop(part, None)
+        for layer in (*profile.layers, profile.outside_layers) if part in PASSES else ():
+            setattr(layer, f"{part}_ms", None)
+
+
+def _peak_below_parts(profile: ProfileRecord) -> str | None:
+    memory = profile.memory
+    # With several optimizers, one's gradients may be gone before the next one's are made.
+    at_once = profile.phase in ("train", "static") and "optimizers" not in profile.settings
+    passing = max(memory.kept_bytes or 0, (memory.gradient_bytes or 0) * at_once)
+    parts = (memory.weight_bytes or 0) + (memory.optimizer_bytes or 0) + passing
+    if memory.estimated_peak_bytes is None or memory.estimated_peak_bytes >= 0.99 * parts:
+        return None
+    return (
+        f"The estimated peak memory, {size(memory.estimated_peak_bytes)}, is less than the "
+        f"{size(parts)} that its parts need at once. Go by the parts, in `--view memory`."
+    )
+
+
+def _traced_steps_differ(profile: ProfileRecord) -> str | None:
+    walls, untraced = [step.wall_ms or 0.0 for step in profile.steps], profile.untraced_step_ms
+    if not (untraced and profile.step_ms and walls) or profile.cold or profile.breakdown["compile"]:
+        return None
+    # The median too, because a single step that the machine held up proves nothing.
+    low, high = sorted([profile.step_ms, statistics.median(walls)])
+    if low > max(untraced * FAR_APART, untraced + _NOISE_MS):
+        doubt = "Their times by layer and by part include what slowed them"
+    elif untraced > max(high * FAR_APART, high + _NOISE_MS):
+        doubt = "They miss a cost that other steps have, such as waiting for a loader"
+    else:
+        return None
+    return (
+        f"The traced steps took {duration(profile.step_ms)}, and the untraced ones around them "
+        f"{duration(untraced)}. {doubt}. Trace other steps, or more of them."
+    )
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
+
+
+_CHECKS: dict[str, Callable[[ProfileRecord], str | None]] = {
+    "mfu_over_peak": _mfu_over_peak,
+    "empty_pass": _empty_pass,
+    "peak_below_parts": _peak_below_parts,
+    "traced_steps_differ": _traced_steps_differ,
+}
+_RENEWED = ("mfu_over_peak", "traced_steps_differ")
+"""These depend on the run around the window, so a later check may find that they pass."""

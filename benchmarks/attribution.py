@@ -1,103 +1,86 @@
 """Is the share of the step that a layer is given what the step loses without that layer?
 
-python benchmarks/attribution.py [--rounds 9] [--mode graph xla eager]
+python benchmarks/attribution.py [LAYER ...] [--rounds N] [--mode graph|xla|eager]
 
-Exits 1 if a share is more than 10 points from the loss.
+Each reading is the default window of a fresh process. Exits 1 on a gap of more than 5 points.
 """
 
 import argparse
 import functools
-import os
+import json
 import statistics
 import sys
 
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-import keras
 import numpy as np
-from keras import layers
-from timing import fit_step_ms, interleaved, paired_ratio
+from models import MODES, QUIET, keras, layers
+from timing import fit_step_ms, in_a_new_process, interleaved, paired_ratio
 
 from kerasprof import KerasProfiler
 
-LIMIT_POINTS = 10
-BATCH_SIZE = 32
-STEPS = 6
-SHAPE = (32, 32, 32)
-MODES = {"tensorflow": ["graph", "xla", "eager"], "jax": ["xla"], "torch": ["eager"]}
+LIMIT_POINTS = 5
+BATCH_SIZE, WIDTH, STEPS, TIMED_STEPS, TURNS = 32, 64, 25, 5, 9
+SHAPE = (128, WIDTH)
 
-# Each keeps its input's shape, so taking one out changes no other layer's work.
+# Each keeps its input's shape, so taking it out changes no other layer's work. Beside each is the
+# width of a convolution that stays, which makes the layer about half of the step.
 CANDIDATES = {
-    "conv_5x5": lambda name: layers.Conv2D(SHAPE[-1], 5, padding="same", name=name),
-    "conv_3x3": lambda name: layers.Conv2D(SHAPE[-1], 3, padding="same", name=name),
-    "norm": lambda name: layers.LayerNormalization(name=name),
+    "convolution": (lambda: layers.Conv1D(WIDTH, 31, padding="same", name="it"), 31),
+    "normalization": (lambda: layers.LayerNormalization(name="it"), 3),
+    "loop": (lambda: layers.GRU(WIDTH, return_sequences=True, name="it"), 31),
 }
 
 
-def build(mode, without=None):
-    # The stem stays: it is why every candidate has to compute its input's gradient.
-    stack = [keras.Input((*SHAPE[:2], 3)), layers.Conv2D(SHAPE[-1], 1, name="stem")]
-    stack += [make(name) for name, make in CANDIDATES.items() if name != without]
-    stack += [layers.GlobalAveragePooling2D(), layers.Dense(10)]
+def build(name, mode, has_it):
+    make, other = CANDIDATES[name]
+    # The stem is why the layers after it have to compute their input's gradient.
+    stack = [keras.Input(SHAPE), layers.Dense(WIDTH), *[make()] * has_it]
+    stack += [layers.Conv1D(WIDTH, other), layers.GlobalAveragePooling1D(), layers.Dense(10)]
     model = keras.Sequential(stack)
     model.compile("adam", "mse", jit_compile=mode == "xla", run_eagerly=mode == "eager")
     return model
 
 
-def share_of(name, profile):
-    """In eager mode, the Python between a layer's ops goes with the layer too."""
-    layer = profile.layer(name)
-    return (layer.time_ms + (layer.framework_ms or 0)) / profile.step_ms
-
-
-def compare(mode, rounds):
-    """For each candidate: its share of the profiled step, and the share that goes with it."""
+def one_reading(name, mode):
     random = np.random.default_rng(0)
-    x = random.random((STEPS * BATCH_SIZE, *SHAPE[:2], 3), "float32")
+    x = random.random((STEPS * BATCH_SIZE, *SHAPE), "float32")
     y = random.random((len(x), 10), "float32")
-    profiled, profiles = build(mode), []
-
-    def profile():
-        off = dict.fromkeys(("console", "tensorboard", "profile"), False)
-        profiler = KerasProfiler(steps=(2, STEPS), outputs=off)
-        profiled.fit(x, y, batch_size=BATCH_SIZE, verbose=0, callbacks=[profiler])
-        profiles.append(profiler.profile)
-        return profiler.profile.step_ms
-
+    whole, profiler = build(name, mode, True), KerasProfiler(**QUIET)
+    whole.fit(x, y, batch_size=BATCH_SIZE, verbose=0, callbacks=[profiler])
+    layer, few = profiler.profile.layer("it"), TIMED_STEPS * BATCH_SIZE
     measures = {
-        name or "whole": functools.partial(fit_step_ms, build(mode, name), x, y, BATCH_SIZE)
-        for name in (None, *CANDIDATES)
+        key: functools.partial(fit_step_ms, model, x[:few], y[:few], BATCH_SIZE)
+        for key, model in {"whole": whole, "without": build(name, mode, False)}.items()
     }
-    readings = interleaved({**measures, "profiled": profile}, rounds)
-    step_ms = statistics.median(readings["whole"])
-    return step_ms, {
-        name: (
-            statistics.median(share_of(name, p) for p in profiles[-rounds:]),
-            1 - paired_ratio(readings, name, "whole").median,
-        )
-        for name in CANDIDATES
+    readings = interleaved(measures, TURNS)
+    return {
+        "step_ms": statistics.median(readings["whole"]),
+        "given": (layer.time_ms + (layer.framework_ms or 0)) / profiler.profile.step_ms,
+        "lost": 1 - paired_ratio(readings, "without", "whole").median,
     }
 
 
-def main(arguments=()):
-    modes = MODES[keras.backend.backend()]
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--mode", nargs="+", choices=modes, default=modes)
-    options = parser.parse_args(arguments)
-
-    print(f"{keras.backend.backend()}, batch size {BATCH_SIZE}, medians of {options.rounds} rounds")
-    print(f"{'Mode':6}{'Step ms':>8}  {'Layer':10}{'Given':>7}{'Lost':>8}{'Points':>8}")
-    worst = 0.0
-    for mode in options.mode:
-        step_ms, shares = compare(mode, options.rounds)
-        for name, (given, lost) in shares.items():
-            points = 100 * (given - lost)
-            worst = max(worst, abs(points))
-            print(f"{mode:6}{step_ms:8.1f}  {name:10}{given:7.1%}{lost:8.1%}{points:+8.1f}")
-    print(f"The widest gap is {worst:.1f} points; the limit is {LIMIT_POINTS}.")
+    parser.add_argument("layers", nargs="*", default=list(CANDIDATES))
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--mode", choices=MODES, default=MODES[0])
+    parser.add_argument("--one", action="store_true", help=argparse.SUPPRESS)
+    options, worst = parser.parse_args(), 0.0
+    for name in options.layers:
+        if options.one:
+            print(json.dumps(one_reading(name, options.mode)))
+            continue
+        arguments = __file__, name, "--one", "--mode", options.mode
+        readings = [in_a_new_process(*arguments) for _ in range(options.rounds)]
+        step_ms, given, lost = (statistics.median(r[key] for r in readings) for key in readings[0])
+        worst = max(worst, abs(points := 100 * (given - lost)))
+        print(
+            f"{keras.backend.backend()} {options.mode}, {name} in a step of {step_ms:.0f} ms: "
+            f"given {given:.1%}, lost {lost:.1%}, {points:+.1f} points",
+            flush=True,
+        )
     return int(worst > LIMIT_POINTS)
 
 
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(main())

@@ -11,7 +11,6 @@ import contextlib
 import itertools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,6 +18,7 @@ import time
 import psutil
 from models import build, keras
 from peers import BACKEND
+from timing import in_a_new_process
 
 import kerasprof
 
@@ -68,11 +68,8 @@ def main():
         if options.one:
             print(json.dumps(one_reading(name, options.steps)))
             continue
-        command = [sys.executable, __file__, name, "--one", "--steps", str(options.steps)]
-        readings = [
-            json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-            for _ in range(options.rounds)
-        ]
+        arguments = __file__, name, "--one", "--steps", options.steps
+        readings = [in_a_new_process(*arguments) for _ in range(options.rounds)]
         middle = {key: statistics.median(one[key] for one in readings) for key in readings[0]}
         ratios = sorted(one["ratio"] for one in readings)
         print(

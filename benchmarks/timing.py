@@ -1,8 +1,11 @@
 """Time several things side by side, so that a machine's drift falls on all of them alike."""
 
 import itertools
+import json
 import random
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
@@ -87,3 +90,9 @@ def fit_step_ms(model, x, y, batch_size: int, callbacks=(), skip: int = 1) -> fl
     model.fit(x, y, batch_size=batch_size, shuffle=False, verbose=0, callbacks=[clock, *callbacks])
     steps = itertools.pairwise(ends[skip - 1 :])
     return 1000 * statistics.median(end - start for start, end in steps)
+
+
+def in_a_new_process(script, *arguments):
+    """What a script prints, which is one reading as JSON."""
+    command = [sys.executable, script, *map(str, arguments)]
+    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)

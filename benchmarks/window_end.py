@@ -10,7 +10,6 @@ import contextlib
 import functools
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -19,7 +18,7 @@ import peers
 import psutil
 from models import build, keras
 from peers import BACKEND
-from timing import interleaved
+from timing import in_a_new_process, interleaved
 
 import kerasprof
 
@@ -36,18 +35,22 @@ class Outside(keras.callbacks.Callback):
     def __init__(self, tracer):
         super().__init__()
         self.tracer, self.tracing = tracer, contextlib.ExitStack()
+        self.wait = 0.0
 
     def on_train_batch_begin(self, batch, logs=None):
+        # With restarts of the tracer, training waits between the window's steps too.
+        if FIRST <= batch < LAST:
+            self.wait += time.perf_counter() - self.ended
         if batch + 1 == FIRST - 2:
             self.bytes_before = psutil.Process().memory_info().rss
         elif batch + 1 == FIRST and self.tracer:
             self.tracing.enter_context(self.tracer)
         elif batch == LAST:
             self.tracing.close()
-            self.wait = time.perf_counter() - self.ended
+            self.wait += time.perf_counter() - self.ended
 
     def on_train_batch_end(self, batch, logs=None):
-        if batch + 1 == LAST:
+        if batch < LAST:
             self.ended = time.perf_counter()
 
 
@@ -63,11 +66,6 @@ def one_reading(name, contender):
     return {"wait": outside.wait, "kept": kept / 1e6, "all": time.perf_counter() - outside.ended}
 
 
-def in_a_new_process(name, contender):
-    command = [sys.executable, __file__, name, "--one", contender]
-    return json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", nargs="?", default=MODELS[BACKEND])
@@ -77,7 +75,10 @@ def main():
     if options.one:
         print(json.dumps(one_reading(options.model, options.one)))
         return
-    measures = {c: functools.partial(in_a_new_process, options.model, c) for c in ("ours", *PEERS)}
+    measures = {
+        c: functools.partial(in_a_new_process, __file__, options.model, "--one", c)
+        for c in ("ours", *PEERS)
+    }
     medians = {
         contender: {key: statistics.median(one[key] for one in found) for key in found[0]}
         for contender, found in interleaved(measures, options.rounds, warmups=0).items()

@@ -42,7 +42,7 @@ def finish_capture(folder: Path) -> Path | None:
         with contextlib.suppress(OSError):
             if saved.keeps_raw_trace:
                 logdir = worker_folder(folder.parent, profile)
-                RawTrace(saved.read()).write(stem, logdir)
+                RawTrace(saved.read().traces).write(stem, logdir)
             path = write_new(folder.parent / f"{stem}{storage.SUFFIX}", storage.encode(profile))
             # It is as old as its steps, and so doesn't hide the profile of a later run.
             os.utime(path, ns=(captured, captured))

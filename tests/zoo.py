@@ -250,7 +250,10 @@ def report(name):
     return {
         way: counts(profile) or [*profile.uncounted_ops] or "unknown"
         for way, profile in found.items()
-    } | {"caveats": [one.check for one in run.caveats if one.check != "traced_steps_differ"]}
+    } | {
+        "caveats": [one.check for one in run.caveats if one.check != "traced_steps_differ"],
+        "notes": [note for note in run.notes if "FLOPs differ" in note],
+    }
 
 
 def main(names):
@@ -263,15 +266,21 @@ def main(names):
 
 
 def compare(reports):
+    """A backend whose profile says why its counts are apart has only to agree with itself."""
     differing = 0
     for name in reports[BACKENDS[0]]:
-        each = {f"{b} {way}": found for b in BACKENDS for way, found in reports[b][name].items()}
-        numbers = {tuple(f) for f in each.values() if f and not isinstance(f[0], str)}
-        said = {way: found for way, found in each.items() if found and isinstance(found[0], str)}
-        differing += len(numbers) > 1
-        if len(numbers) > 1 or said:
-            print(name, "DIFFERS" * (len(numbers) > 1), each if len(numbers) > 1 else said)
-    print(f"{differing} of {len(reports[BACKENDS[0]])} models have counts that differ.")
+        each = {backend: reports[backend][name] for backend in BACKENDS}
+        groups = {}
+        for backend, found in each.items():
+            numbers = [f for f in found.values() if f and not isinstance(f[0], str)]
+            groups.setdefault((found.get("notes") and backend) or "", set()).update(
+                map(tuple, numbers)
+            )
+        differs = any(len(numbers) > 1 for numbers in groups.values())
+        differing += differs
+        if differs or any(f and isinstance(f[0], str) for e in each.values() for f in e.values()):
+            print(name, "DIFFERS" * differs, each)
+    print(f"{differing} of {len(reports[BACKENDS[0]])} models have counts that differ unexplained.")
     return int(differing > 0)
 
 

@@ -1,9 +1,9 @@
 """A backend's three jobs: `Marks` name the ops, `Devices` run them, and a `Tracer` times them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from kerasprof.backends.patches import Patches
@@ -136,6 +136,8 @@ class Backend:
     """From a run, its inputs as `KerasTensor`s, the model and `training`: the ops, with none run."""
     differentiates_assignments: bool = False
     """Whether a gradient goes on through a value that a layer's call assigns to a weight."""
+    counts_apart: Mapping[str, str] = field(default_factory=dict)
+    """The classes of `keras.layers` whose FLOPs differ from the other backends', each with why."""
     heap: Heap | None = None
     """Where tensors are, if this framework's tracer keeps their memory from being used again."""
 

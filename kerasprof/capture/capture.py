@@ -111,3 +111,7 @@ class Capture:
     paused_seconds: float = 0
     """How long training stood still between the window's steps, for the tracer to start again."""
     notes: tuple[str, ...] = ()
+
+    @property
+    def traces(self) -> list[TraceFile]:
+        return [run.trace for run in self.runs if run.trace]

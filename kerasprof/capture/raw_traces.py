@@ -3,9 +3,9 @@
 import gzip
 import shutil
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
-from kerasprof.capture.capture import Capture
 from kerasprof.capture.trace_file import TraceFile
 from kerasprof.files import new_folder, writing_whole
 from kerasprof.records.profile import ProfileRecord
@@ -15,8 +15,8 @@ from kerasprof.traces.joining import join_traces
 class RawTrace:
     """The framework's own files of one window. Several are joined into one when it is asked for."""
 
-    def __init__(self, capture: Capture) -> None:
-        self._parts = [run.trace for run in capture.runs if run.trace]
+    def __init__(self, parts: Sequence[TraceFile]) -> None:
+        self._parts = parts
         self.joined = None
         """Where the joined file goes, if there are several. It is empty until somebody fills it."""
         if len(self._parts) > 1:

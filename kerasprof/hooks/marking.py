@@ -156,6 +156,7 @@ class Marking:
         if self._backend.loops_in_python:
             loops = keras.src.backend
             patches.around(loops.rnn if inspect.ismodule(loops.rnn) else loops, "rnn", self._recur)
+            patches.around(keras.layers.RNN, "_maybe_config_dropout_masks", self._size_masks)
         self._backend.install(patches, self)
 
     def _call_layer(
@@ -294,6 +295,13 @@ class Marking:
 
         marked_step.__module__ = original.__module__  # So that AutoGraph leaves it alone.
         return original(marked_step, *args, **kwargs)
+
+    def _size_masks(self, original: Callable[..., Any], rnn: Any, cell: Any, *args: Any) -> Any:
+        """Keras calls each cell of a stack once just to learn the size of the next one's mask."""
+        if not isinstance(cell, keras.layers.StackedRNNCells) or not self._backend.are_recorded():
+            return original(rnn, cell, *args)
+        with self._backend.scope("trial", "extra"):
+            return original(rnn, cell, *args)
 
 
 def _leaves(nest: Any) -> list[Any]:

@@ -10,11 +10,6 @@ from kerasprof.backends import current_backend
 from kerasprof.capture.capture import Setting
 from kerasprof.live_model.layer_registry import family
 
-_SPECTRAL = (
-    "On this backend, Keras takes the gradient through SpectralNormalization's estimate of the "
-    "norm. So its backward FLOPs are a little higher than on the others."
-)
-
 
 def describe_setting(models: Sequence[Any]) -> Setting:
     backend = current_backend()
@@ -25,8 +20,6 @@ def describe_setting(models: Sequence[Any]) -> Setting:
         options["steps_per_execution"] = str(getattr(model, "steps_per_execution", 1))
         options["run_eagerly"] = str(bool(getattr(model, "run_eagerly", False))).lower()
     options["data_format"] = keras.config.image_data_format()
-    layers = (layer for model in models for layer in family(model))
-    is_spectral = any(isinstance(layer, keras.layers.SpectralNormalization) for layer in layers)
     versions = {"python": platform.python_version(), "keras": keras.__version__}
     return Setting(
         backend=backend.name,
@@ -34,7 +27,16 @@ def describe_setting(models: Sequence[Any]) -> Setting:
         options=options,
         accelerators=backend.devices.accelerators(),
         layout=backend.devices.layout(models),
-        notes=(_SPECTRAL,) * (is_spectral and backend.differentiates_assignments),
+        notes=_counts_apart(models),
+    )
+
+
+def _counts_apart(models: Sequence[Any]) -> tuple[str, ...]:
+    classes = {type(layer) for model in models for layer in family(model)}
+    return tuple(
+        f"On this backend, {name} {why}, so the FLOPs differ by that much from other backends'."
+        for name, why in current_backend().counts_apart.items()
+        if any(issubclass(cls, getattr(keras.layers, name, ())) for cls in classes)
     )
 
 

@@ -103,7 +103,7 @@ class Reporter:
 
     def _report(self, capture: Capture, saved: SavedCapture | None, is_large: bool) -> None:
         try:
-            raw_trace = RawTrace(capture) if self._keeps_raw_trace else None
+            raw_trace = RawTrace(capture.traces) if self._keeps_raw_trace else None
             joined = raw_trace.joined if raw_trace else None
             profile = reader_process.read(capture, saved, Profile, joined) if is_large else None
             self._publish(capture, profile or Profile.of(profile_of(capture)), raw_trace)

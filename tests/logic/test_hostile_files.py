@@ -128,16 +128,18 @@ import sys
 from pathlib import Path
 import kerasprof
 from kerasprof.capture.raw_traces import RawTrace
+from kerasprof.capture.trace_file import TraceFile
 from kerasprof.config.schema import load_config
 from kerasprof.reporting.publisher import Publisher
 
 profile = kerasprof.load({str(SAVED / "train.kprof")!r})
 config = load_config(logdir="logs", outputs={{"console": False}})
+trace = TraceFile(Path({str(SAVED / "train.kprof")!r}), ".xplane.pb")
 print(flush=True)
 input()
 for run in range(10):
     publisher, profile.model = Publisher(config), "early"
-    publisher.publish(profile, [RawTrace(Path({str(SAVED / "train.kprof")!r}), ".xplane.pb", 1)])
+    publisher.publish(profile, [RawTrace([trace])])
     profile.model = f"{{sys.argv[1]}}{{run}}"
     publisher.update(profile)
 """

@@ -18,6 +18,11 @@ BY_HAND = {
     "Dot": (n := 2 * ROWS * 8 * 3, 2 * n),
     # The first step's state is a constant, and needs no gradient.
     "unrolled RNN(SimpleRNNCell)": (n := 2 * ROWS * (3 + 5) * 5, 2 * n - 2 * zoo.BATCH * 5 * 5),
+    # Keras calls each cell once more, for a mask's size.
+    "StackedRNNCells(SimpleRNNCell)": (
+        n := 2 * ROWS * ((3 + 5) * 5 + (5 + 5) * 5),
+        2 * n - 2 * 2 * zoo.BATCH * 5 * 5,
+    ),
     "AdaptiveMaxPooling2D": (0, 0),
     "RandomFlip": (0, 0),
     "added loss": (2 * SMALL, 4 * SMALL),
@@ -39,9 +44,15 @@ def test_a_run_and_analyze_give_the_count_by_hand(name):
         assert (row.forward_flops, row.backward_flops, row.uncounted_ops) == (*BY_HAND[name], ())
 
 
-def test_where_a_backend_does_other_work_the_profile_says_so():
-    notes = " ".join(zoo.profiled("SpectralNormalization(Dense)").notes)
-    assert ("SpectralNormalization" in notes) == (BACKEND == "jax")
+@pytest.mark.parametrize(
+    ("name", "backend"),
+    [("SpectralNormalization(Dense)", "jax"), ("Resizing", "jax"), ("RandomGrayscale", "torch")],
+)
+def test_where_a_backend_does_other_work_the_profile_says_so(name, backend):
+    if name not in zoo.cases() and IS_OLDER_KERAS:
+        pytest.skip("this Keras has no such layer")
+    notes = " ".join(zoo.analyzed(name).notes)
+    assert (name.removesuffix("(Dense)") in notes) == (backend == BACKEND)
 
 
 def test_every_class_of_keras_has_a_model():

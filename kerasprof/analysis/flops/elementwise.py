@@ -55,7 +55,8 @@ _PASSES = {
         reduce_xor rem round rsqrt scatter-add scatter-sub scatter-max scatter-min scatter-mul
         scatter_add select_and_scatter_add select_and_gather_add select_n shift_left
         shift_right_arithmetic shift_right_logical sign sin sinh sort sqrt square sub tan tanh top_k
-        xor random_bits threefry2x32 rng_bit_generator acospi asinpi atan2pi atanpi cospi sinpi tanpi
+        xor random_bits threefry2x32 random_gamma rng_bit_generator
+        acospi asinpi atan2pi atanpi cospi sinpi tanpi
         exp2m1 log2 log2p1 bessel_i0e bessel_i1e igamma igammac polygamma zeta mulhi""",
         """abs acos add all amax amin any argmax argmin asin atan atan2 bernoulli bitwise_and
         bitwise_not bitwise_or bitwise_xor ceil clamp_max clamp_min cos cosh count_nonzero cumprod
@@ -80,7 +81,7 @@ _PASSES = {
         """ClipByValue EuclideanNorm L2Loss ReciprocalGrad RsqrtGrad Selu SeluGrad SigmoidGrad
         Softplus SoftplusGrad Softsign SoftsignGrad SqrtGrad SquaredDifference TanhGrad Xlogy
         Xlog1py FakeQuantWithMinMaxVars QuantizeAndDequantizeV4""",
-        "clamp fma fmuladd one_minus_square",
+        "clamp custom_linear_solve fma fmuladd one_minus_square",
         """addcdiv addcmul celu clamp clip hardtanh lerp linalg_vector_norm norm relu6 selu
         sigmoid_backward silu softplus softplus_backward tanh_backward log_sigmoid_forward
         log_sigmoid_backward xlogy native_dropout native_dropout_backward logaddexp""",
@@ -131,6 +132,12 @@ _TRANSFORMS = _names(
 def _fourier(op: OpShapes) -> float:
     """The usual 5 n log2(n) for each row."""
     return 5 * prod(op.inputs[0]) * log2(max(op.inputs[0][-1], 1))
+
+
+@formula(ELEMENTWISE, "MatrixInverse MatrixSolve lu aten::_linalg_solve_ex")
+def _elimination(op: OpShapes) -> float:
+    """About n³ for each matrix of n rows."""
+    return prod(op.inputs[0]) * op.inputs[0][-1]
 
 
 @formula(ELEMENTWISE, "polynomial")

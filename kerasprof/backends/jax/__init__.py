@@ -18,4 +18,9 @@ def backend() -> Backend:
         new_tracer=JaxTracer,
         static_program=static_program,
         differentiates_assignments=True,
+        counts_apart={
+            "SpectralNormalization": "takes the gradient through its estimate of the norm",
+            "Resizing": "interpolates with matrix products",
+            "MelSpectrogram": "makes its filters with a small convolution",
+        },
     )

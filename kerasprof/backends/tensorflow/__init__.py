@@ -19,5 +19,9 @@ def backend() -> Backend:
         devices=TensorFlowDevices(),
         new_tracer=TensorFlowTracer,
         static_program=static_program,
+        counts_apart={
+            "RandomGaussianBlur": "makes its kernel with a small matrix product",
+            **dict.fromkeys(("RandomHue", "RandomSaturation"), "passes no gradient to its input"),
+        },
         heap=glibc_heap(on_op_threads),
     )

@@ -18,5 +18,8 @@ def backend() -> Backend:
         devices=TorchDevices(),
         new_tracer=TorchTracer,
         static_program=static_program,
+        counts_apart=dict.fromkeys(
+            ("RandomGrayscale", "RandomColorDegeneration"), "mixes colors without a matrix product"
+        ),
         heap=glibc_heap(),
     )

@@ -55,8 +55,7 @@ def closing_facts(profile: ProfileRecord) -> list[str]:
     """What is known once the run has ended. It settles the figures that were provisional."""
     settled = [summary.untraced_line(profile)] if summary.leads_untraced(profile) else []
     settled += filter(None, [summary.peak_line(profile)])
-    length, *others = run_lines.closing(profile)
-    return [length, *settled, *others, *summary.tracing_cost(profile)]
+    return [*run_lines.closing(profile), *settled, *summary.tracing_cost(profile)]
 
 
 def _caveats(lines: Sequence[str], width: int) -> Iterator[Line]:

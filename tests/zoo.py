@@ -50,6 +50,7 @@ SPECIAL = {
     "Normalization": ([-1, 0.5, 2.0], [VECTOR]),
     "MelSpectrogram": ([16, 8, None, "hann", 16000, 4], [(64,)]),
     "STFTSpectrogram": (["log", 16, 8, 16], [(64, 1)]),
+    "RandomPosterization": ([4], [IMAGE]),
     "Rescaling": ([2.0], [IMAGE]),
     "Permute": ([(2, 1)], [SERIES]),
     "RepeatVector": ([3], [VECTOR]),

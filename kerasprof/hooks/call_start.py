@@ -28,14 +28,13 @@ class CallStart:
         self.overrides: dict[int, float] = {}
         """By thread, when the outermost override that is still running began."""
         self._made = perf_counter()
-        maker = next((f for f in _frames() if not _is_ours(f)), None)
-        self._made_at = maker and (id(maker), maker.f_code.co_filename, maker.f_lineno)
+        self._made_at = {_identity(frame): frame.f_lineno for frame in _frames()}
         _call_starts.join(self)
 
     def take(self, model: Any = None) -> float | None:
         """It answers only once, so that the patches don't outlive the first call."""
         _call_starts.leave(self)
-        thread, made_at, self._made_at = threading.get_ident(), self._made_at, None
+        thread, made_at, self._made_at = threading.get_ident(), self._made_at, {}
         noted = self.overrides.get(thread), self.preparing.get(thread)
         self.overrides, self.preparing = {}, {}
         if made_at and model is not None and _is_argument_of_call(made_at, model):
@@ -50,18 +49,18 @@ def _frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] == "kerasprof"
+def _identity(frame: FrameType) -> tuple[int, int]:
+    return id(frame), id(frame.f_code)
 
 
-def _is_argument_of_call(made_at: tuple[int, str, int], model: Any) -> bool:
+def _is_argument_of_call(made_at: dict[tuple[int, int], int], model: Any) -> bool:
     """In `model.fit(callbacks=[KerasProfiler()])`, Python has found `fit` before we can patch it."""
     calls = [f for f in _frames() if f.f_code.co_name in _CALLS and f.f_locals.get("self") is model]
     caller = calls[-1].f_back if calls else None
-    if caller is None or (id(caller), caller.f_code.co_filename) != made_at[:2]:
+    if caller is None or (line := made_at.get(_identity(caller))) is None:
         return False
     lines = inspect.getframeinfo(caller, context=0).positions
-    return bool(lines and (lines.lineno or 0) <= made_at[2] <= (lines.end_lineno or 0))
+    return bool(lines and (lines.lineno or 0) <= line <= (lines.end_lineno or 0))
 
 
 def _note_preparing(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:

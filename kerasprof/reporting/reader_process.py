@@ -122,9 +122,8 @@ def _serve(questions: IO[bytes], answers: IO[bytes]) -> bytes:
 
 
 def _join(capture: Capture, joined: TraceFile) -> None:
-    parts = [run.trace.path for run in capture.runs if run.trace]
     try:
-        join_traces(parts, joined.suffix, joined.path)
+        join_traces([trace.path for trace in capture.traces], joined.suffix, joined.path)
     except Exception:  # The output that needs it tries again, and says what is wrong.
         joined.path.write_bytes(b"")
 

@@ -139,7 +139,7 @@ print(flush=True)
 input()
 for run in range(10):
     publisher, profile.model = Publisher(config), "early"
-    publisher.publish(profile, [RawTrace([trace])])
+    publisher.publish(profile, RawTrace([trace]))
     profile.model = f"{{sys.argv[1]}}{{run}}"
     publisher.update(profile)
 """

@@ -37,8 +37,8 @@ def readers(monkeypatch):
 
 
 def test_a_process_makes_the_very_profile_that_a_thread_does(mode, readers, monkeypatch):
-    def read_twice(capture, saved, kind):
-        found.extend([read(capture, saved, kind), Profile.of(profile_of(capture))])
+    def read_twice(capture, *rest):
+        found.extend([read(capture, *rest), Profile.of(profile_of(capture))])
         assert found[0].to_dict() == found[1].to_dict()
         return found[0]
 

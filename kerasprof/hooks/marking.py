@@ -226,14 +226,14 @@ class Marking:
                     setattr(scope, attribute, contextlib.nullcontext())
         return scope
 
-    def _part(self, part: str) -> Callable[..., Any]:
+    def _part(self, part: str, name: str | None = None) -> Callable[..., Any]:
         def in_part(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             state = self._open
             if state.part == part or not self._backend.are_recorded():
                 return original(*args, **kwargs)
             outer, state.part = state.part, part
             try:
-                with self._backend.scope(part, part):
+                with self._backend.scope(name or part, part):
                     return original(*args, **kwargs)
             finally:
                 state.part = outer
@@ -250,7 +250,7 @@ class Marking:
         self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any
     ) -> Any:
         self.optimizers.add(optimizer)
-        return self._part("optimizer")(original, optimizer, *args, **kwargs)
+        return self._part("optimizer", optimizer.name)(original, optimizer, *args, **kwargs)
 
     def _weight_scope(self, optimizer: Any, variable: Any) -> Any:
         with contextlib.suppress(Exception):  # The update stays outside any layer.
@@ -259,7 +259,7 @@ class Marking:
             if (layer := owner_of_weight(weight, self._models())) is not None:
                 scopes = contextlib.ExitStack()
                 if self._open.part != "optimizer":  # A strategy may update on another thread.
-                    scopes.enter_context(self._backend.scope("optimizer", "optimizer"))
+                    scopes.enter_context(self._backend.scope(optimizer.name, "optimizer"))
                 scopes.enter_context(self._backend.scope(layer.name, number_of(layer)))
                 return scopes
         return contextlib.nullcontext()

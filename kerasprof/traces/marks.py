@@ -18,6 +18,7 @@ SERIAL = re.compile(r"\.kp\d+c(\d+)")
 
 _TAG = re.compile(r"\.kp(\d{1,9}|backward|optimizer|loss|metrics|communication|extra)")
 _LAYER_MARK = re.compile(r"(?<![^/()])([^/()]*)\.kp(\d{1,9})(?:c\d+)?")
+_PART_MARK = re.compile(r"(?<![^/()])[^/()]+\.kp(backward|optimizer|loss|metrics)")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
 _TELLING = re.compile(r"\.kp|\(|rematted")
 _WRAPPERS = re.compile(r"\b(?:transpose|jvp|vmap)\(|\)")
@@ -45,9 +46,15 @@ Resolver = Callable[[str], Owner | None]
 
 @lru_cache(maxsize=1 << 16)
 def mark(name: str, tag: int | str, *, in_graph: bool) -> str:
-    """`in_graph` keeps to the few characters that a TensorFlow graph takes in a scope."""
+    """`in_graph` keeps to the few characters that a TensorFlow graph takes in a scope.
+
+    TensorFlow adds up a sum's terms in the order of their names, so a mark must sort where the
+    op's own name would, or the result's last bit changes. The mark of a layer or an optimizer
+    begins with its name. Any other begins with a capital, as ops outside them do (`AddN`, `Abs`).
+    """
     if in_graph:
         name = _NOT_IN_A_GRAPH.sub("_", name).lstrip("_-") or "layer"
+        name = name.capitalize() if name == tag else name
     else:
         # Tracers read `#` as the start of an annotation's metadata.
         name = re.sub(r"[#()/\x00-\x1f]|\.(?=kp)", "_", name)
@@ -99,4 +106,4 @@ def layer_names(scope: str) -> dict[int, str]:
 def without_marks(scope: str, names: Callable[[int], str | None]) -> str:
     """`scope` as the user would have written it, with each layer under its real name."""
     named = _LAYER_MARK.sub(lambda found: names(int(found[2])) or found[1], scope)
-    return _TAG.sub("", named)
+    return _TAG.sub("", _PART_MARK.sub(r"\1", named))

@@ -111,7 +111,7 @@ def _gradient(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return original(*args, **kwargs)
     state.gradient_depth += 1
     try:
-        with MarkScope("tape", "backward"):
+        with MarkScope("backward", "backward"):
             gradients = original(*args, **kwargs)
     finally:
         state.gradient_depth -= 1

@@ -13,7 +13,7 @@ def count_sparse_gradients(profile: ProfileRecord) -> None:
     for op in profile.counted_ops:
         if op.type in _LOOKUPS and op.part == "forward" and op.chain and op.outputs:
             lookups[op.chain[-1]].append(op)
-    if not lookups or profile.mode == "xla":  # XLA makes every gradient dense.
+    if not lookups:
         return
     dense = {_dims(t) for op in profile.counted_ops if op.part == "backward" for t in op.outputs}
     by_path = {layer.path: layer for layer in profile.layers}

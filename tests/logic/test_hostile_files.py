@@ -153,8 +153,9 @@ for run in range(10):
     assert [writer.wait() for writer in writers] == [0, 0, 0]
     models = sorted(kerasprof.load(path).model for path in Path("logs").glob("*.kprof"))
     assert models == [f"{name}{run}" for name in "abc" for run in range(10)]
-    for pattern in ("events.out.*", "plugins/profile/*/*.xplane.pb"):
-        assert len(list(Path("logs").glob(pattern))) == 30
+    assert len(list(Path("logs").glob("plugins/profile/*/*.xplane.pb"))) == 30
+    # One file of events for the window, and one for the figures that settle when the run ends.
+    assert len(list(Path("logs").glob("events.out.*"))) == 2 * 30
 
 
 typed = st.recursive(

@@ -55,7 +55,7 @@ def test_a_sparse_gradient_has_only_the_rows_that_were_looked_up(mode, optimizer
     block = keras.Sequential([layers.Embedding(5000, 16, name="embed")], name="block")
     model = compile_for(keras.Sequential([keras.Input((3,)), block]), mode, optimizer)
     profile = profile_fit(model)
-    rows = 8 * 3 if BACKEND == "tensorflow" and mode != "xla" else 5000
+    rows = 8 * 3 if BACKEND == "tensorflow" else 5000
     sizes = [
         row.gradient_bytes for row in (profile.memory, *map(profile.layer, ["block", "embed"]))
     ]

@@ -36,7 +36,7 @@ class HeapRoom:
         self._own_share = 1.0
         self._steps_in_a_run = math.inf
         self._last_step: tuple[int, float] | None = None
-        self._usual_bytes = self._least_bytes = 0
+        self._usual_bytes = self._least_bytes = self._room_bytes = 0
         self._at_start: HeapUse | None = None
         self._steps = 0
 
@@ -81,9 +81,15 @@ class HeapRoom:
 
     def make(self, steps: int) -> None:
         """Get ready for so many traced steps in a row. The tracer must be off."""
-        if self.is_held or not self._step_bytes or self._step_bytes < _NEGLIGIBLE_BYTES:
+        if not self._step_bytes or self._step_bytes < _NEGLIGIBLE_BYTES:
             return
-        if not self._least_bytes:
+        if self.is_held:
+            # Protobuf trims the heap now and then, as when a large graph is listed.
+            if self._heap.use().resident_bytes > self._least_bytes + self._room_bytes / 2:
+                return
+            self._heap.release()
+            self._least_bytes = self._heap.use().resident_bytes
+        elif not self._least_bytes:
             self._trim()
         self.is_held = True
         each = _MARGIN * self._step_bytes
@@ -92,8 +98,8 @@ class HeapRoom:
         each *= 2 - self._own_share
         self._steps_in_a_run = max(allowed // each, 1)
         room = each * min(self._steps_in_a_run, steps)
-        room = min(room, max(allowed, _MARGIN * self._step_bytes))
-        self._heap.reserve(round(self._least_bytes + room), self._own_share)
+        self._room_bytes = round(min(room, max(allowed, _MARGIN * self._step_bytes)))
+        self._heap.reserve(self._least_bytes + self._room_bytes, self._own_share)
 
     def give_back(self) -> None:
         if self._least_bytes or self._steps_in_a_run < math.inf:

@@ -18,6 +18,13 @@ def test_no_traced_step_touches_fresh_memory_and_the_process_stays_small(step_mb
     assert heap.resident == heap.usual
 
 
+def test_room_that_a_library_has_trimmed_away_is_made_again():
+    trainer = Trainer(step_bytes=400 * MB, steps=(21, 25))
+    trainer.during["train", 19] = trainer.during["train", 22] = trainer.world.heap.release
+    trainer.fit(30)
+    assert not {20, 21, 23, 24, 25} & set(trainer.world.heap.slowed_steps)
+
+
 def test_a_window_at_the_start_learns_from_its_own_first_step():
     trainer = Trainer(step_bytes=80 * MB, steps=(2, 30))
     trainer.fit(30)

@@ -22,10 +22,10 @@ BATCH_SIZE, WIDTH, STEPS, TIMED_STEPS, TURNS = 32, 64, 25, 5, 9
 SHAPE = (128, WIDTH)
 
 # Each keeps its input's shape, so taking it out changes no other layer's work. Beside each is the
-# width of a convolution that stays, which makes the layer about half of the step.
+# width of a convolution that stays, which leaves the layer over 15% of the step.
 CANDIDATES = {
     "convolution": (lambda: layers.Conv1D(WIDTH, 31, padding="same", name="it"), 31),
-    "normalization": (lambda: layers.LayerNormalization(name="it"), 3),
+    "normalization": (lambda: layers.LayerNormalization(name="it"), 1),
     "loop": (lambda: layers.GRU(WIDTH, return_sequences=True, name="it"), 31),
 }
 

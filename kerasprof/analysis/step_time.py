@@ -75,8 +75,8 @@ class StepTimes:
         )
         for shared in share_steps(bounds, events, trace.spans):
             positions = self._add_step(executions[shared.bounds.number], shared)
-            if segment.mode == "graph":
-                self._add_executor_time(shared.gaps, positions)
+            if segment.mode in ("graph", "eager"):
+                self._add_executor_time(shared.gaps, positions, segment.mode)
             self.bounds.append((segment, shared.bounds))
         self.positions.update(
             {old: self.positions[new] for old, new in corrected.items() if new in self.positions}
@@ -188,11 +188,18 @@ class StepTimes:
         self._timeline.add_step(execution.number, shared, positions)
         return positions
 
-    def _add_executor_time(self, gaps: Gaps, positions: list[int]) -> None:
-        """The time between two ops of one layer goes with that layer. In a loop, it can be most."""
+    def _add_executor_time(self, gaps: Gaps, positions: list[int], mode: str) -> None:
+        """The time between two ops of one layer goes with that layer. In a loop, it can be most.
+
+        In eager mode, only the backward pass has an executor. Between other ops, Python runs: a
+        layer's own is in its span already, and the rest may be the user's.
+        """
         for before, after, share in zip(*(column.tolist() for column in gaps), strict=True):
-            a, b = self.ops[positions[before]].chain, self.ops[positions[after]].chain
-            self.framework_ms[a if a == b else tuple(row for row in a if row in b)] += share * _MS
+            first, second = self.ops[positions[before]], self.ops[positions[after]]
+            if mode == "graph" or first.part == second.part == "backward":
+                a, b = first.chain, second.chain
+                both = a if a == b else tuple(row for row in a if row in b)
+                self.framework_ms[both] += share * _MS
 
     def _finish(self) -> None:
         if not (count := len(self.steps)):

@@ -118,3 +118,15 @@ def test_in_a_graph_the_time_between_two_ops_goes_to_the_layers_that_have_both()
     profile = profile_of(layers, ops, spans=[span("input", 6, 8.5)], mode="graph")
     assert [row.framework_ms for row in profile.layers] == pytest.approx([2 + 1 + 0.5, 2, 0.5])
     assert profile.breakdown["framework"] == pytest.approx(3.5)
+
+
+def test_in_eager_mode_only_the_time_between_two_backward_ops_is_the_executor_s():
+    forward, backward = "a.kp1/x", "gradient_tape/a.kp1/x"
+    ops = [
+        event(forward, 0, 1),
+        event(forward, 3, 4),
+        event(backward, 5, 6),
+        event(backward, 9, 10),
+    ]
+    profile = profile_of(tree("a"), ops, mode="eager")
+    assert profile.layer("a").framework_ms == pytest.approx(9 - 6)

@@ -19,22 +19,22 @@ from kerasprof import KerasProfiler
 
 LIMIT_POINTS = 5
 BATCH_SIZE, WIDTH, STEPS, TIMED_STEPS, TURNS = 32, 64, 25, 5, 9
-SHAPE = (128, WIDTH)
 
-# Each keeps its input's shape, so taking it out changes no other layer's work. Beside each is the
-# width of a convolution that stays, which leaves the layer over 15% of the step.
+# Each keeps its input's shape, so taking it out changes no other layer's work. Beside each are the
+# input's length, and the filters and width of a convolution that stays. They make the step tens of
+# milliseconds long, and leave the layer over 15% of it.
 CANDIDATES = {
-    "convolution": (lambda: layers.Conv1D(WIDTH, 31, padding="same", name="it"), 31),
-    "normalization": (lambda: layers.LayerNormalization(name="it"), 1),
-    "loop": (lambda: layers.GRU(WIDTH, return_sequences=True, name="it"), 31),
+    "convolution": (lambda: layers.Conv1D(WIDTH, 31, padding="same", name="it"), 128, (WIDTH, 31)),
+    "normalization": (lambda: layers.LayerNormalization(name="it"), 1024, (8, 1)),
+    "loop": (lambda: layers.GRU(WIDTH, return_sequences=True, name="it"), 128, (WIDTH, 31)),
 }
 
 
 def build(name, mode, has_it):
-    make, other = CANDIDATES[name]
+    make, length, other = CANDIDATES[name]
     # The stem is why the layers after it have to compute their input's gradient.
-    stack = [keras.Input(SHAPE), layers.Dense(WIDTH), *[make()] * has_it]
-    stack += [layers.Conv1D(WIDTH, other), layers.GlobalAveragePooling1D(), layers.Dense(10)]
+    stack = [keras.Input((length, WIDTH)), layers.Dense(WIDTH), *[make()] * has_it]
+    stack += [layers.Conv1D(*other), layers.GlobalAveragePooling1D(), layers.Dense(10)]
     model = keras.Sequential(stack)
     model.compile("adam", "mse", jit_compile=mode == "xla", run_eagerly=mode == "eager")
     return model
@@ -42,9 +42,9 @@ def build(name, mode, has_it):
 
 def one_reading(name, mode):
     random = np.random.default_rng(0)
-    x = random.random((STEPS * BATCH_SIZE, *SHAPE), "float32")
-    y = random.random((len(x), 10), "float32")
     whole, profiler = build(name, mode, True), KerasProfiler(**QUIET)
+    x = random.random((STEPS * BATCH_SIZE, *whole.input_shape[1:]), "float32")
+    y = random.random((len(x), 10), "float32")
     whole.fit(x, y, batch_size=BATCH_SIZE, verbose=0, callbacks=[profiler])
     layer, few = profiler.profile.layer("it"), TIMED_STEPS * BATCH_SIZE
     measures = {

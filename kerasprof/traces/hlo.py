@@ -4,9 +4,10 @@ The compiler drops the names of many instructions. In order, an instruction belo
 
 1. the owner of the product inside it, or else the owner with the most arithmetic inside it;
 2. for a nameless product that leads to a weight's update: that layer's backward pass;
-3. for other nameless work: the nearest user with an owner, the nearest operand, or its loop.
+3. for a change of layout that the compiler added for one layer's products: that layer;
+4. for other nameless work: the nearest user with an owner, the nearest operand, or its loop.
 
-Rules 2 and 3 are reported as inferred. Named work that shows no owner stays unattributed.
+Rules 2 to 4 are reported as inferred. Named work that shows no owner stays unattributed.
 """
 
 import math
@@ -33,6 +34,8 @@ _COSTS = {
     **dict.fromkeys(("exponential", "log", "tanh", "sine", "cosine", "power", "erf", "tan"), 10.0),
     **dict.fromkeys(("logistic", "exponential-minus-one", "log-plus-one", "atan2"), 10.0),
 }
+_LAYOUT_COST = 5.0
+"""Per element, of a copy into another order. It reads or writes with a stride, which is slow."""
 _SEARCH_LIMIT = 2000
 
 
@@ -175,6 +178,9 @@ class HloModule:
             main = work[owner][1]
         else:
             owner = self._owner(instruction)
+        user = None if products else self._layout_user(instruction, work)
+        if user and (owner is None or user.layers != owner.layers):
+            return HloOp(instruction.opcode, "", user, inferred=True, fused=tuple(work))
         if owner is None and all(not i.scope or i.opcode in _MOVERS for i in inside):
             owner, inferred = self._neighbour(instruction), True
         updated = {o.layers for o in work if o.part == "optimizer" and o.layers}
@@ -234,14 +240,38 @@ class HloModule:
                 return Owner("backward", owner.layers, gradient=True)
         return None
 
-    def _neighbour(self, start: _Instruction) -> Owner | None:
-        def evident(instruction: _Instruction) -> Owner | None:
-            if instruction.opcode in _PLUMBING:
-                return None
-            if instruction.is_product and not instruction.scope:
-                return self._weight_gradient(instruction)
-            return self._owner(instruction)
+    def _layout_user(
+        self, kernel: _Instruction, work: dict[Owner, tuple[float, _Instruction]]
+    ) -> Owner | None:
+        """The layer for whose products alone a kernel reorders a tensor, if that is its main work.
 
+        XLA names such a copy after the op that made the tensor, and fuses that op into it.
+        """
+        last = kernel.called[0].root if kernel.opcode == "fusion" and kernel.called else kernel
+        reorders = False
+        while last is not None and last.opcode in _MOVERS and last.operands:
+            if "transpose" in last.scope.rpartition("/")[2].lower():
+                return None  # The model asked for this one.
+            reorders |= last.opcode == "transpose"
+            last = last.operands[0] if last is not kernel else None
+        if not reorders or sum(cost for cost, _ in work.values()) > _LAYOUT_COST * kernel.size:
+            return None
+        owners = []
+        for user in _downstream(kernel, lambda i: i.opcode in _MOVERS):
+            if user.opcode not in _MOVERS:
+                if not (user.is_product and (owner := self._evident(user))):
+                    return None
+                owners.append(owner)
+        return owners[0] if len({owner.layers for owner in owners}) == 1 else None
+
+    def _evident(self, instruction: _Instruction) -> Owner | None:
+        if instruction.opcode in _PLUMBING:
+            return None
+        if instruction.is_product and not instruction.scope:
+            return self._weight_gradient(instruction)
+        return self._owner(instruction)
+
+    def _neighbour(self, start: _Instruction) -> Owner | None:
         # Inside a loop or a branch, the work is that of whoever runs it.
         caller = start.computation.caller
         while caller is not None:
@@ -249,12 +279,12 @@ class HloModule:
                 return owner
             caller = caller.computation.caller
         for user in _downstream(start, lambda _: True):
-            if owner := evident(user):
+            if owner := self._evident(user):
                 return owner
         queue, seen = deque(start.operands), {start}
         while queue and len(seen) < _SEARCH_LIMIT:
             operand = queue.popleft()
-            if owner := evident(operand):
+            if owner := self._evident(operand):
                 return owner
             queue.extend(o for o in operand.operands if o not in seen)
             seen.update(operand.operands)

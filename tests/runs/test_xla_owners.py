@@ -78,3 +78,15 @@ def test_convolution_time_lands_on_the_right_layer_and_pass(options):
     assert all(profiler.profile.layer(conv.name).backward_ms > 0 for conv in stack)
     assert profiler.profile.coverage >= 0.98
     assert profiler.profile.inferred > 0
+
+
+def test_a_change_of_layout_for_a_product_is_not_given_to_the_layer_before_it():
+    """A kernel's gradient needs its layer's input in another order. Scaling needs no order."""
+    stack = [layers.Dense(64), layers.Rescaling(2.0, name="scale"), layers.Conv1D(64, 1, name="c")]
+    model = keras.Sequential([keras.Input((128, 64)), *stack])
+    compile_for(model, "xla")
+    profiler = KerasProfiler(steps=(3, 4), peaks=False, outputs={"console": False})
+    model.fit(*data_for(model, 128), batch_size=32, callbacks=[profiler], verbose=0)
+    owners = {op.layer for op in profiler.profile.ops if re.search("transpose_|copy_", op.name)}
+    assert "c" in owners
+    assert "scale" not in owners

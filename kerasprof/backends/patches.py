@@ -101,17 +101,21 @@ class SharedPatches:
     def __init__(self, install: Callable[[Patches], None]) -> None:
         self._install = install
         self._patches = Patches()
-        self._users: dict[int, weakref.ref[Any]] = {}
+        self._users: dict[int, weakref.finalize[Any, Any]] = {}
         self._lock = threading.RLock()
 
     @property
     def users(self) -> list[Any]:
-        return [user for ref in list(self._users.values()) if (user := ref()) is not None]
+        return [alive[0] for end in list(self._users.values()) if (alive := end.peek())]
 
     def join(self, user: Any) -> None:
         with self._lock:
             key, is_first = id(user), not self._users
-            self._users[key] = weakref.ref(user, lambda _: self._remove(key))
+            if key in self._users:
+                return
+            # Unlike a weak reference's callback, this isn't called while Python shuts down.
+            self._users[key] = weakref.finalize(user, self._remove, key)
+            self._users[key].atexit = False
             if is_first:
                 self._install(self._patches)
 
@@ -120,8 +124,10 @@ class SharedPatches:
 
     def _remove(self, key: int) -> None:
         with self._lock:
-            if self._users.pop(key, None) and not self._users:
-                self._patches.undo()
+            if end := self._users.pop(key, None):
+                end.detach()
+                if not self._users:
+                    self._patches.undo()
 
 
 def _put(holder: Any, name: str, value: Any) -> None:

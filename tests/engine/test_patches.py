@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import types
 
 import pytest
@@ -43,3 +45,16 @@ def test_shared_patches_go_on_once_and_end_with_their_last_user():
     del users, user
     gc.collect()
     assert holder.text() == "a"
+
+
+def test_a_user_that_dies_while_python_exits_prints_nothing():
+    # Python empties modules in the reverse order of their import, so `os` outlives `patches`.
+    script = """
+import os, sys
+from kerasprof.backends import patches
+sys.kept = os, patches, patches.SharedPatches(lambda group: group.on_undo(int))
+os.user = type("User", (), {})()
+sys.kept[-1].join(os.user)
+"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ran.returncode, ran.stderr) == (0, "")

@@ -6,6 +6,7 @@ import math
 import statistics
 from bisect import bisect_left
 from collections import Counter, deque
+from collections.abc import Hashable
 
 from kerasprof.records.run import Spread
 
@@ -19,6 +20,8 @@ class TimeSeries:
 
     def __init__(self) -> None:
         self.count = 0
+        self.kind: Hashable = None
+        """What sets the next steps apart from others, such as their input's shape, if it is known."""
         self._total = 0.0
         self._buckets: Counter[int] = Counter()
         self._slowest: list[tuple[float, int]] = []
@@ -26,8 +29,8 @@ class TimeSeries:
         self._chunk_ms = 0.0
         self._samples: list[tuple[int, float]] = []
         self._stride = 1
-        self._recent: deque[float] = deque(maxlen=_NEARBY)
-        self._nearby: list[list[float]] = []
+        self._recent: deque[tuple[Hashable, float]] = deque(maxlen=_NEARBY)
+        self._nearby: list[tuple[Hashable, list[float]]] = []
 
     def add(self, number: int, seconds: float) -> None:
         ms = max(seconds * 1e3, 1e-6)
@@ -41,11 +44,12 @@ class TimeSeries:
         if (self.count + 1) % self._stride == 0:
             self._add_chunk(number)
         self.count += 1
-        self._recent.append(ms)
+        self._recent.append((self.kind, ms))
         if self._nearby:
-            for times in self._nearby:
-                times.append(ms)
-            self._nearby = [times for times in self._nearby if len(times) < 2 * _NEARBY]
+            for kind, times in self._nearby:
+                if kind == self.kind:
+                    times.append(ms)
+            self._nearby = [(k, times) for k, times in self._nearby if len(times) < 2 * _NEARBY]
 
     def _add_chunk(self, number: int) -> None:
         chunks = self._samples
@@ -56,14 +60,15 @@ class TimeSeries:
             self._samples = [(first[0], (first[1] + second[1]) / 2) for first, second in pairs]
             self._stride *= 2
 
-    def recent(self) -> list[float]:
-        """The last few times, in milliseconds."""
-        return list(self._recent)
+    def recent(self, kind: Hashable) -> list[float]:
+        """Of the last few times, those of one kind, in milliseconds."""
+        return [ms for its_kind, ms in self._recent if its_kind == kind]
 
-    def nearby(self) -> list[float]:
-        """The last few times, in a list that the next few will join."""
-        self._nearby = [*self._nearby[-_CHUNKS:], self.recent()]
-        return self._nearby[-1]
+    def nearby(self, kind: Hashable) -> list[float]:
+        """The `recent` times, in a list that the next few of that kind will join."""
+        times = self.recent(kind)
+        self._nearby = [*self._nearby[-_CHUNKS:], (kind, times)]
+        return times
 
     def after(self, number: int) -> list[float]:
         """The times of later steps, or the means of chunks of them."""

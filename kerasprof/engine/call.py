@@ -431,6 +431,7 @@ class Call(Generic[S]):
             self.phase.model = next(iter(self.subject.numbers), None)
             goes_on = schedule.window_of(first + batches, first + batches) is window.planned
             execution = Execution(first, self._epoch, batches) if is_reported else None
+            window.kinds[self.phase.clock.step_times.kind] += is_reported
             if goes_on:
                 window.close_step(execution)
                 if room and room.needs_restart():

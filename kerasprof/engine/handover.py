@@ -97,7 +97,7 @@ class Handover:
     def window_paused(self, phase: Phase, window: WindowRun) -> None:
         """Its tracer has stopped. From here on, its steps outlive a process that is killed."""
         if window.has_unreported_steps:
-            around = _Surroundings(phase.clock, phase.clock.step_times.recent())
+            around = _Surroundings(phase.clock, phase.clock.step_times.recent(window.usual_kind))
             partial = window.state is not WindowState.DONE
             self._reporter.keep(self._capture(phase, window, around, partial))
 
@@ -135,7 +135,7 @@ class Handover:
     def _report(self, phase: Phase, window: WindowRun, partial: bool) -> None:
         if not window.has_unreported_steps:
             return
-        around = _Surroundings(phase.clock, phase.clock.step_times.nearby())
+        around = _Surroundings(phase.clock, phase.clock.step_times.nearby(window.usual_kind))
         capture = self._capture(phase, window, around, partial)
         window.mark_reported()
         # A partial profile of this window, or the cold one that stood in for it, gives way.

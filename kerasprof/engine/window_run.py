@@ -1,7 +1,8 @@
 """One window, from its first traced step to its capture."""
 
 import secrets
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from datetime import datetime
 from enum import Enum, auto
@@ -10,6 +11,9 @@ from kerasprof.capture.capture import Capture, Execution, HostClock, RunSummary,
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.engine.ports import Scope, Subject, Tracer, TracerBusy, TracerListener
 from kerasprof.engine.schedule import PlannedWindow
+
+_MIXED = object()
+"""The usual kind of a window that has none. No step is of this kind."""
 
 
 class WindowState(Enum):
@@ -46,6 +50,8 @@ class WindowRun:
         self._description: tuple[ModelTree, Setting] | None = None
         self._revision: object = None
         self._notes: dict[str, None] = {}
+        self.kinds: Counter[Hashable] = Counter()
+        """How many of its steps were of each `TimeSeries.kind`."""
         self._now = now
         self._opened: tuple[float, float] | None = None
         """The times just before and just after this run's first step was opened."""
@@ -68,6 +74,12 @@ class WindowRun:
     @property
     def has_unreported_steps(self) -> bool:
         return len(self._runs) > self._runs_reported
+
+    @property
+    def usual_kind(self) -> Hashable:
+        """That of most of its steps. Only untraced steps of this kind can stand for them."""
+        most = (kind for kind, steps in self.kinds.items() if 2 * steps > self.kinds.total())
+        return next(most, _MIXED)
 
     def note(self, line: str) -> None:
         """Have the profile say this."""
@@ -146,6 +158,12 @@ class WindowRun:
     ) -> Capture:
         assert self._description is not None
         tree, setting = self._description
+        notes = tuple(self._notes)
+        if len(self.kinds) > 1 and self.usual_kind is _MIXED:
+            notes += (
+                "The window's calls have inputs of different shapes, so no untraced step stands "
+                "for them.",
+            )
         has_step_times = bool(summary.run and summary.run.step_times) or setting.input_source
         return Capture(
             id=self.id,
@@ -160,7 +178,7 @@ class WindowRun:
             replaces=replaces,
             sees_untraced_steps=bool(has_step_times) or not is_asynchronous,
             paused_seconds=self._paused_seconds,
-            notes=tuple(self._notes),
+            notes=notes,
         )
 
     def mark_reported(self) -> None:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable
+from numbers import Integral
 from time import perf_counter
 from typing import Any
 
@@ -16,7 +17,9 @@ from kerasprof.hooks.callback import KerasProfiler
 from kerasprof.hooks.callback_list import stop_catching
 from kerasprof.hooks.subject import WatchedModels
 
+_Shapes = tuple[tuple[Any, ...], ...]
 _MOST_SHAPES_KEPT = 1000
+_KERAS_BATCH_SIZE = 32
 _ONE_STEP = {phase: CallSpec(phase, Ending.ONE_STEP) for phase in PHASES}
 
 
@@ -112,6 +115,7 @@ class ProfiledModel:
                 if len(shapes) >= _MOST_SHAPES_KEPT:
                     shapes.clear()
                 shapes.add(shape)
+            call.clock.step_times.kind = shape
             call.open_step()
             if not call.subject.has_marks and call.window and args:
                 call.subject.note_batches(schedule.count + 1, [args[:1]])
@@ -144,6 +148,8 @@ def run_with_callbacks(
     profiler._handed.call = call
     try:
         args, kwargs = _with_profiler(profiler, model, phase, args, kwargs)
+        shapes = _shapes_of(args, kwargs)
+        call.clock.step_times.kind = _batch_shapes(shapes, _batch_size(phase, args, kwargs))
         if phase != "train" and not call.phase.schedule.waiting:
             # The first step starts with the call, and so includes Keras's setting up.
             call.watch()
@@ -151,8 +157,7 @@ def run_with_callbacks(
         start, own = perf_counter(), call.clock.own_seconds
         result = method(*args, **kwargs)
         seconds = perf_counter() - start - (call.clock.own_seconds - own)
-        samples = _samples(_shapes_of(args, kwargs))
-        call.add_latency(seconds, models.step_function_seconds or None, samples)
+        call.add_latency(seconds, models.step_function_seconds or None, _samples(shapes))
     except BaseException:
         call.end(failed=True)
         raise
@@ -163,11 +168,22 @@ def run_with_callbacks(
     return result
 
 
-def _samples(shapes: tuple[tuple[Any, ...], ...]) -> int | None:
+def _samples(shapes: _Shapes) -> int | None:
     return shapes[0][0] if shapes and shapes[0] else None
 
 
-def _shapes_of(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], ...]:
+def _batch_size(phase: str, args: Any, kwargs: Any) -> int:
+    position = _position_of("batch_size", phase)
+    given = args[position] if len(args) > position else kwargs.get("batch_size")
+    return int(given) if isinstance(given, Integral) and given else _KERAS_BATCH_SIZE
+
+
+def _batch_shapes(shapes: _Shapes, batch_size: int) -> _Shapes:
+    """The shapes of the batches that Keras cuts from inputs of these shapes."""
+    return tuple(shape and (min(shape[0] or 0, batch_size), *shape[1:]) for shape in shapes)
+
+
+def _shapes_of(args: Any, kwargs: Any) -> _Shapes:
     """The shapes of a call's inputs; empty for what is no array, or has no known rank."""
     inputs = args[0] if args else kwargs.get("x", kwargs.get("inputs"))
     try:
@@ -179,13 +195,13 @@ def _shapes_of(args: Any, kwargs: Any) -> tuple[tuple[Any, ...], ...]:
 
 
 @functools.cache
-def _position_of_callbacks(phase: str) -> int:
+def _position_of(parameter: str, phase: str) -> int:
     method = getattr(keras.Model, "fit" if phase == "train" else phase)
-    return list(inspect.signature(method).parameters).index("callbacks") - 1
+    return list(inspect.signature(method).parameters).index(parameter) - 1
 
 
 def _with_profiler(profiler: KerasProfiler, model: Any, phase: str, args: Any, kwargs: Any) -> Any:
-    position = _position_of_callbacks(phase)
+    position = _position_of("callbacks", phase)
     given = args[position] if len(args) > position else kwargs.get("callbacks")
     if isinstance(given, keras.callbacks.CallbackList):
         # The user's own list is left as it is; a shallow copy takes the profiler.

@@ -1,4 +1,5 @@
 import pickle
+import time
 
 import keras
 import numpy as np
@@ -78,3 +79,30 @@ def test_a_shape_that_is_compiled_far_from_the_window_is_counted_and_has_its_lay
     profile = profiled.profiler.profile
     assert [compile.step for compile in profile.run.compiles] == [1, 5]
     assert profile.layer("bar").forward_flops == 2 * 8 * 5 * 4 * 2
+
+
+class Sleeps(keras.Sequential):
+    """Takes at least a millisecond for each sample."""
+
+    def predict_on_batch(self, x):
+        time.sleep(len(x) / 1000)
+        return super().predict_on_batch(x)
+
+
+def profile_of_batches(sizes, steps):
+    profiled = kerasprof.wrap(Sleeps(mlp().layers), steps=steps, **QUIET)
+    for size in sizes:
+        profiled.predict_on_batch(np.ones((size, 32), "float32"))
+    return profiled.profiler.profile
+
+
+def test_only_untraced_calls_of_the_window_s_shape_stand_for_it():
+    profile = profile_of_batches([4] * 16 + [64] * 9 + [4] * 15, steps=(21, 24))
+    assert profile.untraced_step_ms >= 64
+    assert profile.untraced_samples_per_second <= 1000
+
+
+def test_no_untraced_call_stands_for_a_window_of_many_shapes():
+    profile = profile_of_batches([2, 4, 6] * 10, steps=(13, 15))
+    assert (profile.untraced_step_ms, profile.untraced_samples_per_second) == (None, None)
+    assert any("different shapes" in note for note in profile.notes)

@@ -28,7 +28,10 @@ def forget_what_needs_marks(profile: ProfileRecord) -> None:
     if any(op.part == "optimizer" for op in profile.ops) or profile.phase == "train":
         profile.unknown[unknowns.OPTIMIZER_TIME] = f"its updates name no layer; {_REMEDY}"
         for layer in profile.layers:
-            layer.optimizer_ms = None if layer.trainable_params else layer.optimizer_ms
+            # A layer that was frozen after the step was compiled is still updated.
+            layer.optimizer_ms = None if layer.params else layer.optimizer_ms
+    if profile.batch_size is None:
+        profile.unknown[unknowns.BATCH_SIZE] = f"the step doesn't show the model's input; {_REMEDY}"
     if named:
         return
     profile.unknown[unknowns.TIME_BY_LAYER] = profile.unknown[unknowns.FLOPS] = (

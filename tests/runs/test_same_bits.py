@@ -70,7 +70,9 @@ def test_a_step_that_would_now_trace_differently_stays_the_one_that_runs(compile
 @only_on("tensorflow")
 def test_a_layer_that_was_frozen_without_compile_goes_on_training():
     change = layers.Identity, lambda model: setattr(model.layers[0], "trainable", False)
-    assert second_fit("graph", *change, quiet_profiler(steps=3)) == second_fit("graph", *change)
+    profiler = quiet_profiler(steps=3)
+    assert second_fit("graph", *change, profiler) == second_fit("graph", *change)
+    assert profiler.profile.layer("bar").optimizer_ms is None
 
 
 @pytest.mark.parametrize(

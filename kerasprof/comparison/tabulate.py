@@ -35,6 +35,8 @@ def diff_table(diff: Changes, top: int | None) -> Table:
         Column("verdict", "Verdict", "text", "Added, removed, slower, faster, or noise"),
     ]
     notes = [_hidden(rows[len(shown) :], is_timed)] if len(shown) < len(rows) else []
+    if is_timed:
+        notes.append("All times are those of the traced steps.")
     if is_timed and diff.step_ms.noise is None:
         notes.append("? noise unknown: it takes two or more steps in each profile.")
     return Table(

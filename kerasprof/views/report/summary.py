@@ -61,7 +61,7 @@ def untraced_line(profile: ProfileRecord) -> str:
         facts.append(f"{number(rate)} samples/s")
     if mfu := profile.untraced_mfu:
         facts.append(f"MFU {'at least ' * is_mfu_a_bound(profile)}{share(mfu)}")
-    provisional = "; provisional until the run ends" * is_provisional(profile)
+    provisional = "; provisional, as the run is unfinished" * is_provisional(profile)
     return f"Step: {', '.join(facts)} (untraced{provisional})"
 
 
@@ -189,7 +189,10 @@ def remarks(profile: ProfileRecord) -> list[str]:
             line += f"; {share(profile.inferred)} was placed by inference, not by name"
         lines.append(line + ".")
     if profile.breakdown["compile"] and not profile.cold:
-        lines.append("These steps include a compilation, as a new batch shape causes.")
+        causes = "a new batch shape" + " or a new tf.data pipeline" * (
+            profile.backend == "tensorflow"
+        )
+        lines.append(f"These steps include a compilation, as {causes} causes.")
     lines += [*tracing_cost(profile), *profile.notes]
     # The views of memory and of cost give their own reasons.
     for what, why in profile.unknown.items():

@@ -8,12 +8,14 @@ grown. The config is the default one, and the untraced steps are timed by a cloc
 
 import argparse
 import contextlib
+import gzip
 import itertools
 import json
 import statistics
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import psutil
 from models import build, keras
@@ -38,6 +40,13 @@ class Outside(keras.callbacks.Callback):
         self.resident_mb.append(psutil.Process().memory_info().rss / 1e6)
 
 
+def events_mb(folder):
+    """The size of the raw trace, unpacked."""
+    (trace,) = [*Path(folder).rglob("*.xplane.pb"), *Path(folder).rglob("*.trace.json.gz")]
+    with (gzip.open if trace.suffix == ".gz" else open)(trace, "rb") as file:
+        return file.seek(0, 2) / 1e6
+
+
 def one_reading(name, steps):
     model, data = build(name)
     outside, last = Outside(), FIRST + steps - 1
@@ -48,12 +57,14 @@ def one_reading(name, steps):
             on_train_batch_begin=lambda batch, logs: batch == last + 1 and profiler.profile
         )
         model.fit(**data(last + AROUND + 3), callbacks=[outside, wait, profiler])
+        trace_mb = events_mb(folder)
     step_ms = [1000 * (end - start) for start, end in itertools.pairwise(outside.ends)]
     untraced_ms = statistics.median(step_ms[4 : 4 + AROUND] + step_ms[-AROUND:])
     return {
         "untraced_ms": untraced_ms,
         "ratio": profiler.profile.step_ms / untraced_ms,
         "grown_mb": max(outside.resident_mb[:last]) - max(outside.resident_mb[4 : 4 + AROUND]),
+        "events_mb": trace_mb,
     }
 
 
@@ -75,7 +86,8 @@ def main():
         print(
             f"{BACKEND} {name}, {options.steps} steps of {middle['untraced_ms']:.0f} ms: "
             f"{middle['ratio']:.2f}× ({ratios[0]:.2f} to {ratios[-1]:.2f}; target: {LIMIT}), "
-            f"{middle['grown_mb']:+.0f} MB (target: 300)",
+            f"{middle['grown_mb']:+.0f} MB (target: 300 beyond the events, "
+            f"which are {middle['events_mb']:.0f} MB)",
             flush=True,
         )
 

@@ -75,7 +75,8 @@ class HeapRoom:
             self._usual_bytes = self._least_bytes = before.resident_bytes
             self._learn(before, now)
             return True
-        elif grown >= _BUDGET_BYTES:
+        elif grown >= _BUDGET_BYTES / 2:
+            # This is the events themselves, and converting them at the stop takes as much again.
             self._steps_in_a_run = self._steps
         return self._steps >= self._steps_in_a_run
 

@@ -37,6 +37,14 @@ def test_a_tracer_that_takes_no_memory_runs_once_for_its_window():
     assert (trainer.world.starts, trainer.world.heap.most) == (2, trainer.world.heap.usual)
 
 
+def test_events_that_pile_up_slowly_leave_half_of_the_budget_for_their_conversion():
+    trainer = Trainer(step_bytes=MB, steps=(21, 420))
+    trainer.fit(420)
+    assert trainer.traced() == [list(range(21, 421))]
+    half, rehearsal = 90 * MB, MB
+    assert trainer.world.heap.most - trainer.world.heap.usual <= half + rehearsal
+
+
 def test_nothing_is_rehearsed_for_an_accelerator():
     trainer = Trainer(asynchronous=True, step_bytes=80 * MB, steps=(21, 25))
     trainer.fit(30)

@@ -15,11 +15,10 @@ import statistics
 import sys
 import tempfile
 import time
-from pathlib import Path
 
 import psutil
 from models import build, keras
-from peers import BACKEND
+from peers import BACKEND, trace_in
 from timing import in_a_new_process
 
 import kerasprof
@@ -42,7 +41,7 @@ class Outside(keras.callbacks.Callback):
 
 def events_mb(folder):
     """The size of the raw trace, unpacked."""
-    (trace,) = [*Path(folder).rglob("*.xplane.pb"), *Path(folder).rglob("*.trace.json.gz")]
+    trace = trace_in(folder)
     with (gzip.open if trace.suffix == ".gz" else open)(trace, "rb") as file:
         return file.seek(0, 2) / 1e6
 

@@ -35,7 +35,8 @@ def bare_tracer(**torch_options):
 
 
 def trace_in(folder):
-    return next(Path(folder).rglob("*.pt.trace.json*" if BACKEND == "torch" else "*.xplane.pb"))
+    (trace,) = Path(folder).rglob("*.pt.trace.json*" if BACKEND == "torch" else "*.xplane.pb")
+    return trace
 
 
 def xprof_tables(trace):

@@ -13,11 +13,13 @@ if TYPE_CHECKING:
     from kerasprof.config.overrides import check_overrides as check_overrides
     from kerasprof.config.presets import register_presets as register_presets
     from kerasprof.hooks.analyze import analyze as analyze
+    from kerasprof.hooks.applying import apply as apply
     from kerasprof.hooks.callback import KerasProfiler as KerasProfiler
     from kerasprof.hooks.loop import record as record
     from kerasprof.hooks.wrapper import wrap as wrap
     from kerasprof.loading import load as load
     from kerasprof.profile import Profile as Profile
+    from kerasprof.tuning.tune import tune as tune
 
 __version__ = VERSION
 
@@ -26,6 +28,7 @@ _HOMES = {
     "KerasProfiler": "kerasprof.hooks.callback",
     "Profile": "kerasprof.profile",
     "analyze": "kerasprof.hooks.analyze",
+    "apply": "kerasprof.hooks.applying",
     "check_overrides": "kerasprof.config.overrides",
     "diff": "kerasprof.comparison",
     "load": "kerasprof.loading",
@@ -33,6 +36,7 @@ _HOMES = {
     "register_flops": "kerasprof.analysis.flops",
     "register_rule": "kerasprof.advisor",
     "register_presets": "kerasprof.config.presets",
+    "tune": "kerasprof.tuning.tune",
     "wrap": "kerasprof.hooks.wrapper",
 }
 

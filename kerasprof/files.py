@@ -77,3 +77,8 @@ def _candidates(path: Path) -> Iterator[Path]:
     yield path
     for number in itertools.count(2):
         yield path.with_stem(f"{path.stem}_{number}")
+
+
+def cache_folder() -> Path:
+    """Where kerasprof keeps what it could make again."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kerasprof")

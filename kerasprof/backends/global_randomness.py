@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.random import get_state, set_state
 
-from kerasprof.backends.patches import Patches
+from kerasprof.patches import Patches
 
 
 class Draws:

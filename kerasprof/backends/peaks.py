@@ -18,7 +18,7 @@ from kerasprof.backends.protocol import Backend, Devices
 from kerasprof.capture.capture import KnownPeaks
 from kerasprof.config.peaks import PeaksConfig
 from kerasprof.errors import one_line
-from kerasprof.files import write_whole
+from kerasprof.files import cache_folder, write_whole
 from kerasprof.records.resources import FLOAT32_CONV
 from kerasprof.traces.program import dtype_bytes
 
@@ -84,8 +84,7 @@ class PeakMeter:
 
 
 def cache_file() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(home) / "kerasprof" / "peaks.json"
+    return cache_folder() / "peaks.json"
 
 
 def _processor() -> str:

@@ -6,10 +6,10 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from kerasprof.backends.patches import Patches
 from kerasprof.capture.capture import Layout
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.engine.ports import Heap, Scope, Tracer
+from kerasprof.patches import Patches
 from kerasprof.traces.program import Program
 
 StaticRun = Callable[[Any, list[tuple[Any, Any]]], tuple[Any, list[Any]]]

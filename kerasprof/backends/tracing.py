@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from kerasprof.backends.patches import Patches
 from kerasprof.capture.capture import Execution, TracerRun
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.engine.ports import Scope, Tracer, TracerBusy, TracerListener
+from kerasprof.patches import Patches
 
 _one_at_a_time = threading.Lock()
 

@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-from kerasprof.cli import analyze, diff, doctor, export, run, shell, show, view
+from kerasprof.cli import analyze, compare, diff, doctor, export, run, shell, show, tune, view
 from kerasprof.cli.parser import Parser, silence_stdout
 from kerasprof.errors import KerasProfError
 from kerasprof.tables.units import printable
 from kerasprof.version import VERSION
 
-_COMMANDS = (show, diff, export, shell, view, run, analyze, doctor)
+_COMMANDS = (show, diff, export, shell, view, run, tune, compare, analyze, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,7 +25,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         finally:
             sys.stdout.flush()
     except KerasProfError as error:
-        print(f"kerasprof: {printable(error)}", file=sys.stderr)
+        # The notes are what a user's script printed as it failed.
+        lines = [*getattr(error, "__notes__", ()), f"kerasprof: {error}"]
+        print(*map(printable, lines), sep="\n", file=sys.stderr)
         return 2
     except BrokenPipeError:
         silence_stdout()

@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from pathlib import Path
 from typing import Any, NoReturn
 
 from kerasprof.errors import KerasProfError, unknown_name
@@ -65,3 +66,20 @@ def views_of(arguments: argparse.Namespace) -> list[Query] | None:
 def silence_stdout() -> None:
     """After a closed pipe, so that Python's own flush at exit has nothing to complain of."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def add_script(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "command",
+        metavar="SCRIPT [ARGS]",
+        nargs=argparse.PARSER,
+        help="all that follows the script is the script's own",
+    )
+
+
+def script_of(arguments: argparse.Namespace) -> list[str]:
+    """The script that `add_script` took, with its arguments."""
+    command: list[str] = arguments.command[arguments.command[0] == "--" :]
+    if not Path(command[0]).is_file():
+        raise KerasProfError(f"There is no script at {command[0]}. Check the path.")
+    return command

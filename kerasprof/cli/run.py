@@ -2,18 +2,16 @@
 
 import argparse
 import contextlib
-import runpy
-import sys
-import traceback
 from pathlib import Path
 from typing import Any
 
 import kerasprof
-from kerasprof.cli.after_import import after_keras_import
-from kerasprof.cli.parser import add_query_flags, query_options, views_of
+from kerasprof.cli.parser import add_query_flags, add_script, query_options, script_of, views_of
 from kerasprof.errors import KerasProfError, warn
+from kerasprof.imports import after_import
+from kerasprof.scripts import run_script
 
-_SETTINGS = {
+_OPTIONS = {
     "steps": ("A-B", "the steps to trace; by default five warm ones"),
     "phase": ("PHASE", "train, evaluate or predict; by default whatever runs"),
     "logdir": ("DIR", "where to write; by default a new folder under logs/"),
@@ -24,27 +22,28 @@ def add_to(commands: Any) -> None:
     summary = "profile the fit, evaluate and predict calls of an unchanged script"
     parser = commands.add_parser("run", help=summary, description=summary)
     parser.add_argument("--config", metavar="NAME", help="a preset's name or a YAML file")
-    for name, (value, meaning) in _SETTINGS.items():
+    for name, (value, meaning) in _OPTIONS.items():
         parser.add_argument(f"--{name}", metavar=value, help=meaning)
+    parser.add_argument("--settings", metavar="FILE", help="apply these, such as a tuned.yaml")
+    parser.add_argument("--no-profile", action="store_true", help="only apply the settings")
     add_query_flags(parser)
-    parser.add_argument(
-        "command",
-        metavar="SCRIPT [ARGS]",
-        nargs=argparse.PARSER,
-        help="all that follows the script is the script's own",
-    )
+    add_script(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
     from kerasprof.config.schema import load_config
 
-    script, *own = arguments.command[arguments.command[0] == "--" :]
-    if not Path(script).is_file():
-        raise KerasProfError(f"There is no script at {script}. Check the path.")
-    options = {name: value for name in _SETTINGS if (value := getattr(arguments, name))}
+    command = script_of(arguments)
+    options = {name: value for name in _OPTIONS if (value := getattr(arguments, name))}
     if views_of(arguments):
         options["views"] = [query_options(arguments)]
+    if arguments.no_profile and (options or arguments.config):
+        raise KerasProfError("With --no-profile there is no profile to configure. Leave one out.")
+    if arguments.settings is not None:
+        kerasprof.apply(arguments.settings)
+    if arguments.no_profile:
+        return run_script(command)
     # Checked before the script starts, and found from here even if it changes directory.
     logdir = load_config(arguments.config, **options).logdir
     config = arguments.config
@@ -53,35 +52,16 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.logdir:
         options["logdir"] = logdir
 
-    sys.argv = [script, *own]
-    sys.path.insert(0, str(Path(script).resolve().parent))
-    recorders = []
+    recorders: list[Any] = []
     with contextlib.ExitStack() as stack:
 
-        def start() -> None:
-            recorders.append(stack.enter_context(kerasprof.record(config=config, **options)))
+        def start(keras: Any) -> None:
+            if not recorders:
+                recorders.append(stack.enter_context(kerasprof.record(config=config, **options)))
 
         # The script may choose the backend itself, so it must be the one to import Keras.
-        with after_keras_import(start):
-            code = _execute(script)
+        stack.callback(after_import("keras", start))
+        code = run_script(command)
     if not recorders and not code:
-        warn(f"{script} never imported Keras, so there is no profile.")
+        warn(f"{command[0]} never imported Keras, so there is no profile.")
     return code
-
-
-def _execute(script: str) -> int:
-    """The exit code that `python script.py` would give."""
-    try:
-        runpy.run_path(str(Path(script).absolute()), run_name="__main__")
-    except SystemExit as stop:
-        if stop.code is None or isinstance(stop.code, int):
-            return stop.code or 0
-        print(stop.code, file=sys.stderr)
-        return 1
-    except Exception as error:
-        frames = error.__traceback__
-        while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
-            frames = frames.tb_next
-        traceback.print_exception(type(error), error, frames)
-        return 1
-    return 0

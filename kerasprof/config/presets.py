@@ -6,11 +6,11 @@ from pathlib import Path
 _SEARCH_PATH = "pkg://kerasprof.conf"
 
 
-def preset_files() -> dict[str, Path]:
+def preset_files(group: str = "profiler") -> dict[str, Path]:
     package = Path(__file__).parent.parent
     # In a wheel the presets sit inside the package; in a checkout, beside it.
     home = package / "conf" if (package / "conf").is_dir() else package.parent / "conf"
-    return {path.stem: path for path in sorted((home / "profiler").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((home / group).glob("*.yaml"))}
 
 
 def register_presets() -> None:

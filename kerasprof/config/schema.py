@@ -47,13 +47,13 @@ def load_config(source: Any = None, **overrides: Any) -> Config:
     if settings["outputs"] is False:
         settings["outputs"] = {}
     views = tuple(
-        parse_query(raw, f"views[{i}]") for i, raw in enumerate(_as_list(settings["views"]))
+        parse_query(raw, f"views[{i}]") for i, raw in enumerate(as_list(settings["views"]))
     )
     return Config(
         windows=_windows(settings),
         views=views,
         outputs=parse_outputs(settings["outputs"], views),
-        logdir=_logdir(settings["logdir"]),
+        logdir=parse_logdir(settings["logdir"]),
         peaks=parse_peaks(settings["peaks"]),
         samples_python=_switch(settings["python"], "python"),
     )
@@ -66,14 +66,14 @@ def _switch(value: Any, key: str) -> bool:
     return word != "false"
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def _windows(settings: Mapping[str, Any]) -> tuple[Window, ...]:
-    listed = _as_list(settings["windows"])
+    listed = as_list(settings["windows"])
     windows = [parse_window(raw, f"windows[{i}].") for i, raw in enumerate(listed)]
     short = {key: settings[key] for key in WINDOW_KEYS if settings[key] is not None}
     if short.keys() == {"phase"} and windows:
@@ -89,10 +89,11 @@ def _windows(settings: Mapping[str, Any]) -> tuple[Window, ...]:
     return tuple(windows) or (Window(),)
 
 
-def _logdir(value: Any) -> Path:
+def parse_logdir(value: Any, prefix: str = "") -> Path:
+    """Left out, it is Hydra's folder, or a new one under `logs` whose name begins with `prefix`."""
     if value is None:
         stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")[:-3]
-        return hydra_run_directory() or Path.cwd() / "logs" / stamp
+        return hydra_run_directory() or Path.cwd() / "logs" / f"{prefix}{stamp}"
     if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
         raise KerasProfError(f"logdir must be a folder's path, not {value!r}.")
     text = str(value) if isinstance(value, int) else os.fspath(value)

@@ -24,26 +24,34 @@ _BYTE_ORDER_MARKS = (
 )
 
 
-def read_source(source: Any, _parents: tuple[Path, ...] = ()) -> dict[str, Any]:
+def read_source(
+    source: Any, group: str = "profiler", _parents: tuple[Path, ...] = ()
+) -> dict[str, Any]:
+    """`group` is the folder of the presets, and our key in a whole app's config."""
     if source is None:
         return {}
     folder = None
     if isinstance(source, str | os.PathLike):
-        path = _find(source, _parents[-1].parent if _parents else None)
+        path = _find(source, group, _parents[-1].parent if _parents else None)
         if path in _parents:
             raise KerasProfError(f"{path} includes itself through `defaults`. Remove that entry.")
-        source, folder = _read_yaml(path), (*_parents, path)
+        source, folder = read_yaml(path), (*_parents, path)
+        # A whole app's config, with ours under the group's name, serves as well.
+        if isinstance(source, DictConfig) and group in source:
+            source = source[group]
     if not isinstance(source, Mapping):
         raise KerasProfError(
-            "A profiler config is a preset's name, a YAML file, a dict or a DictConfig, "
-            f"not {type(source).__name__}. To give steps, write KerasProfiler(steps=(300, 301))."
+            f"A {group} config is a preset's name, a YAML file, a dict or a DictConfig, "
+            f"not {type(source).__name__}."
+            + " To give steps, write KerasProfiler(steps=(300, 301))."
+            * (group == "profiler")
         )
     settings = plain(source)
     inherited: dict[str, Any] = {}
     bases = settings.pop("defaults", None) or []
     for base in bases if isinstance(bases, list) else [bases]:
         if base != "_self_":
-            inherited = merge(inherited, read_source(str(base), folder or _parents))
+            inherited = merge(inherited, read_source(str(base), group, folder or _parents))
     return merge(inherited, settings)
 
 
@@ -75,9 +83,9 @@ def _canonical(key: Any) -> str:
     return "_".join(str(key).lower().replace("-", " ").split())
 
 
-def _find(source: str | os.PathLike[str], beside: Path | None) -> Path:
+def _find(source: str | os.PathLike[str], group: str, beside: Path | None) -> Path:
     text = os.fspath(source).strip()
-    presets = preset_files()
+    presets = preset_files(group)
     path = Path(text).expanduser()
     if beside and text != "default":
         siblings = [beside / f"{text}{suffix}" for suffix in ("", *_SUFFIXES)]
@@ -92,7 +100,7 @@ def _find(source: str | os.PathLike[str], beside: Path | None) -> Path:
     raise KerasProfError(f"There is no config file at {path}. Check the path.")
 
 
-def _read_yaml(path: Path) -> Any:
+def read_yaml(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_CONFIG_BYTES + 1)
@@ -106,9 +114,6 @@ def _read_yaml(path: Path) -> Any:
         raise KerasProfError(f"{path} can't be read as YAML. {one_line(error)}") from None
     except OmegaConfBaseException as error:
         raise KerasProfError(f"{path} is not a config. {one_line(error)}") from None
-    # A whole app's config, with ours under `profiler`, serves as well.
-    if isinstance(config, DictConfig) and "profiler" in config:
-        return config.profiler
     return config
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import keras
 
 from kerasprof.backends.keras_internals import EpochIterator
-from kerasprof.backends.patches import Patches, SharedPatches, family_of
+from kerasprof.patches import Patches, SharedPatches, family_of
 
 _CALLS = ("fit", "evaluate", "predict")
 

@@ -16,10 +16,11 @@ from typing import Any
 
 import keras
 
-from kerasprof.backends.patches import Patches, SharedPatches
 from kerasprof.engine.spec import Ending
 from kerasprof.hooks import batches
 from kerasprof.hooks.subject import KerasCall
+from kerasprof.live_model.callbacks import does_something
+from kerasprof.patches import Patches, SharedPatches
 
 _PHASES = {"train": "train", "test": "evaluate", "predict": "predict"}
 _HOOKS = [
@@ -77,7 +78,7 @@ class _TimedCallback:
         if name in _HOOKS:
             # A profiler has a clock of its own, and an empty hook takes less than timing it would.
             real = _real(callback)
-            if not hasattr(real, "_results_ready") and _does_something(real, name):
+            if not hasattr(real, "_results_ready") and does_something(real, name):
                 found = _timed(callback, name, self._call)
             setattr(self, name, found)
         return found
@@ -89,17 +90,9 @@ def _real(member: Any) -> Any:
     return member
 
 
-def _does_something(callback: Any, hook: str) -> bool:
-    names = {hook, hook.replace("train_batch", "batch")}
-    inherited = vars(keras.callbacks.Callback)
-    return any(
-        getattr(getattr(callback, n, None), "__func__", None) is not inherited[n] for n in names
-    )
-
-
 def _is_used(callbacks: Any, hook: str) -> bool:
     return type(callbacks) is not keras.callbacks.CallbackList or any(
-        _does_something(_real(member), hook) for member in callbacks.callbacks
+        does_something(_real(member), hook) for member in callbacks.callbacks
     )
 
 
@@ -135,7 +128,7 @@ def _made_synchronous_by(callbacks: Any, kind: str) -> list[str]:
     return [
         type(member).__name__
         for member in map(_real, callbacks.callbacks)
-        if _does_something(member, f"on_{kind}_batch_end")
+        if does_something(member, f"on_{kind}_batch_end")
         and not getattr(member, "async_safe", False)
         and not isinstance(member, keras.callbacks.ProgbarLogger)
     ]

@@ -8,7 +8,6 @@ from typing import Any, Self, TypeVar
 import keras
 
 from kerasprof.backends import current_backend
-from kerasprof.backends.patches import Patches
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.errors import KerasProfError, warn
@@ -17,6 +16,7 @@ from kerasprof.hooks.marking import marking
 from kerasprof.hooks.subject import KerasCall, WatchedModels
 from kerasprof.hooks.wrapper import ProfiledModel, run_with_callbacks
 from kerasprof.live_model.layer_registry import layer_with_number, number_of
+from kerasprof.patches import Patches
 
 _T = TypeVar("_T")
 

@@ -18,11 +18,11 @@ import keras
 
 from kerasprof.backends import current_backend
 from kerasprof.backends.keras_internals import BaseOptimizer
-from kerasprof.backends.patches import Patches, note_missing
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import one_line
 from kerasprof.live_model.layer_registry import family, number_of, owner_of_weight
 from kerasprof.live_model.source_lines import user_line, wired_at
+from kerasprof.patches import Patches, note_missing
 
 
 class Watcher(Protocol):

@@ -12,7 +12,6 @@ import keras
 
 from kerasprof.analysis.flops.registry import captured_attrs
 from kerasprof.backends import current_backend
-from kerasprof.backends.patches import Patches, missing
 from kerasprof.capture.capture import Setting
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.clocks.run_clock import Compilation
@@ -26,6 +25,7 @@ from kerasprof.live_model.layer_registry import number_of
 from kerasprof.live_model.loaders import describe_batches, describe_callbacks, describe_loader
 from kerasprof.live_model.setting import compute_dtypes, describe_setting
 from kerasprof.live_model.slow_paths import slow_paths
+from kerasprof.patches import Patches, missing
 from kerasprof.records.system import SlowPath
 from kerasprof.traces.program import Program
 

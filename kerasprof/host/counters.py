@@ -69,14 +69,14 @@ class Counters:
             cores=min(len(cores), quota[0] if quota else len(cores)),
             process=time.process_time(),
             workers=workers,
-            machine=_busy_seconds(cores),
+            machine=busy_seconds(cores),
             core_waits=_core_waits(),
             throttled=quota and quota[1],
             read_bytes=read,
         )
 
 
-def _busy_seconds(cores: set[int]) -> float | None:
+def busy_seconds(cores: set[int]) -> float | None:
     """`None` in a sandbox that counts nothing."""
     kinds = "user", "nice", "system", "steal"
     each = (times for core, times in enumerate(psutil.cpu_times(percpu=True)) if core in cores)

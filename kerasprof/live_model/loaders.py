@@ -15,6 +15,8 @@ _SOURCES = {
     "GrainDatasetAdapter": "Grain",
 }
 _MOST_STAGES = 200
+_AUTOTUNED_QUEUE = 20
+"""`tf.data` doesn't say how long it has made a queue. On TensorFlow, most loaders are behind one."""
 _COSTLY_OPTIONS = (
     "save_freq",
     "save_weights_only",
@@ -68,6 +70,19 @@ def describe_loader(loader: Any) -> dict[str, str]:
         key: str(value).lower() if isinstance(value, bool) else str(value)
         for key, value in found.items()
     }
+
+
+def queue_batches(loader: Any) -> int:
+    """How many batches a loader may have ready before they are asked for."""
+    source = describe_loader(loader).get("source")
+    if source == "PyDataset":
+        return max(int(loader.max_queue_size) + int(loader.workers), _AUTOTUNED_QUEUE)
+    if source == "DataLoader":
+        return int(loader.num_workers * (loader.prefetch_factor or 0))
+    if source == "tf.data":
+        sizes = (int(each._buffer_size) for each in _stages(loader) if _kind(each) == "Prefetch")
+        return max([_AUTOTUNED_QUEUE, *sizes])
+    return _AUTOTUNED_QUEUE
 
 
 def _class_names(value: Any) -> set[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from kerasprof.errors import KerasProfError
 
 _TIMES = {"": 1, "ns": 1e-6, "us": 1e-3, "µs": 1e-3, "ms": 1, "s": 1e3, "min": 6e4}
+_LONG_TIMES = {"": 1, "ms": 1e-3, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600}
 _COUNTS = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
 _SIZES = {
     "": 1,
@@ -16,6 +17,7 @@ _SIZES = {
 _SCALES: dict[str, tuple[dict[str, float], str]] = {
     "ms": (_TIMES, "a time such as 500us, 1ms or 2s"),
     "duration": (_TIMES, "a time such as 500us, 1ms or 2s"),
+    "seconds": (_LONG_TIMES, "a time such as 90s, 10min or 1h"),
     "bytes": (_SIZES, "a size such as 500kB, 16GB or 16GiB"),
     "share": ({"": 1, "%": 0.01}, "a share such as 10%"),
 }

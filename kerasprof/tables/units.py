@@ -60,6 +60,10 @@ def share(value: float | None) -> str:
     return "<0.1%" if 0 < value < 0.0005 else f"{value:.1%}"
 
 
+def times(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{_digits(value) if value >= 1 else f'{value:.2f}'}×"
+
+
 def exact(value: float | None) -> str:
     if value is None:
         return UNKNOWN
@@ -82,6 +86,7 @@ _BY_UNIT: dict[str, Callable[[Any], str]] = {
     "exact": exact,
     "bytes": size,
     "share": share,
+    "times": times,
     "duration": duration,
     "ms_change": _signed(number),
     "count_change": _signed(count),

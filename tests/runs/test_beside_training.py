@@ -16,11 +16,10 @@ from helpers import BACKEND, QUIET, Batches, compile_for, mlp, numbers, only_on,
 from keras import layers
 
 import kerasprof
-from kerasprof import KerasProfiler, KerasProfWarning
+from kerasprof import KerasProfiler, KerasProfWarning, patches
 from kerasprof.advisor import registry as rules
 from kerasprof.analysis.flops import registry
 from kerasprof.analysis.from_capture import profile_of
-from kerasprof.backends import patches
 from kerasprof.profile import Profile
 from kerasprof.reporting import reader_process, reporter
 

@@ -21,8 +21,7 @@ from helpers import (
 from keras import layers
 
 import kerasprof
-from kerasprof import KerasProfiler, KerasProfWarning
-from kerasprof.backends import patches
+from kerasprof import KerasProfiler, KerasProfWarning, patches
 from kerasprof.reporting import reporter
 
 

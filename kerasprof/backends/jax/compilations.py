@@ -12,9 +12,9 @@ from jax._src import pjit
 from jax._src.interpreters import pxla
 
 from kerasprof.backends.jax.scopes import tensor_of
-from kerasprof.backends.patches import Patches, note_missing
 from kerasprof.backends.protocol import Observer
 from kerasprof.clocks.run_clock import Compilation
+from kerasprof.patches import Patches, note_missing
 from kerasprof.traces.program_keys import ProgramKey, key_of
 from kerasprof.traces.protos import message_class
 

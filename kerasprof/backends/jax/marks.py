@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kerasprof.backends.jax import compilations, retracing, scopes
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Marks, Observer
 from kerasprof.engine.ports import Scope
+from kerasprof.patches import Patches
 
 _FUNCTIONS = {"train": "train_function", "evaluate": "test_function", "predict": "predict_function"}
 

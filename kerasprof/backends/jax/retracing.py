@@ -18,8 +18,8 @@ from jax._src.lib import _jax
 
 from kerasprof.backends.global_randomness import private_generators
 from kerasprof.backends.jax.jaxprs import differ_only_in_names, equations_in
-from kerasprof.backends.patches import Patches, note_missing
 from kerasprof.backends.protocol import Observer
+from kerasprof.patches import Patches, note_missing
 from kerasprof.traces.marks import scope_names
 
 _marked: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

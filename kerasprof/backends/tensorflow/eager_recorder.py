@@ -11,8 +11,8 @@ from tensorflow.python.eager import backprop
 from tensorflow.python.eager.polymorphic_function import concrete_function
 from tensorflow.python.framework import op_callbacks, ops
 
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.tensorflow import scopes
+from kerasprof.patches import Patches
 from kerasprof.traces.annotations import WHOLE_SCOPE
 
 Spec = tuple[tuple[int, ...] | None, int, int]

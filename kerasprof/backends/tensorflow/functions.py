@@ -10,12 +10,12 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import polymorphic_function, tracing_compilation
 
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Observer
 from kerasprof.backends.tensorflow.graphs import graphs_in
 from kerasprof.backends.tensorflow.retracing import Retracer
 from kerasprof.backends.tensorflow.scopes import graph_calls
 from kerasprof.clocks.run_clock import Compilation
+from kerasprof.patches import Patches
 from kerasprof.traces.marks import SPAN_PREFIX, layer_names
 from kerasprof.traces.program import Tensor
 

@@ -5,10 +5,10 @@ from typing import Any
 
 import tensorflow as tf
 
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Marks, Observer
 from kerasprof.backends.tensorflow import functions, scopes
 from kerasprof.engine.ports import Scope
+from kerasprof.patches import Patches
 
 
 class TensorFlowMarks(Marks):

@@ -15,8 +15,8 @@ from tensorflow.python.eager import context
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
 from kerasprof.backends.global_randomness import private_generators
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.tensorflow.graphs import differ_only_in_names, graphs_in
+from kerasprof.patches import Patches
 
 _tried: weakref.WeakSet[Any] = weakref.WeakSet()
 

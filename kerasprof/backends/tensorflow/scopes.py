@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Protocol
 import tensorflow as tf
 from tensorflow.python.eager import record
 
-from kerasprof.backends.patches import Patches
+from kerasprof.patches import Patches
 from kerasprof.traces.annotations import WHOLE_SCOPE, join
 from kerasprof.traces.marks import mark
 

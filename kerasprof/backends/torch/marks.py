@@ -9,12 +9,12 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from kerasprof.backends.keras_internals import BaseOptimizer
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import Marks, Observer
 from kerasprof.backends.torch import scopes
 from kerasprof.backends.torch.devices import seen_optimizers
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.engine.ports import Scope
+from kerasprof.patches import Patches
 from kerasprof.traces.kineto import UPDATES
 
 

@@ -13,9 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from kerasprof.backends.patches import Patches
 from kerasprof.backends.protocol import StaticRun
 from kerasprof.backends.torch import scopes
+from kerasprof.patches import Patches
 from kerasprof.traces.annotations import WHOLE_SCOPE, join
 from kerasprof.traces.kineto_nodes import NOT_A_TENSOR
 from kerasprof.traces.marks import owner_of

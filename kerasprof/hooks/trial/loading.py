@@ -1,0 +1,121 @@
+"""Ask a call's loader for batches as Keras does, to see whether its settings change what it gives."""
+
+import copy
+import hashlib
+import itertools
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import keras
+from keras.src.trainers.data_adapters import get_data_adapter
+
+from kerasprof.hooks.overriding import data_loader_with
+from kerasprof.hooks.trial.call import TrialCall, samples_in
+from kerasprof.live_model.loaders import describe_loader
+from kerasprof.trial_files import LoaderEvidence
+
+_BATCHES = 12
+_DRAWS_AN_EPOCH = 6
+_COUNTING_SECONDS = 5
+
+
+def first_batches(call: TrialCall, count: int) -> list[Any]:
+    """As NumPy arrays, in the form that a step is given."""
+    names = ("x", "y", "sample_weight", "class_weight", "batch_size")
+    data = {name: call.arguments[name] for name in names if name in call.arguments}
+    if call.is_generator:
+        data["x"] = (batch for batch in call.kept_batches)
+    steps = call.arguments.get("steps_per_epoch") or call.arguments.get("steps")
+    return _take(get_data_adapter(**data, steps_per_epoch=steps), count)
+
+
+def _epoch(adapter: Any) -> Any:
+    def batches() -> Iterator[Any]:
+        adapter.on_epoch_begin()
+        try:
+            yield from adapter.get_numpy_iterator()
+        finally:
+            adapter.on_epoch_end()
+
+    return closing(batches())
+
+
+def _take(adapter: Any, count: int) -> list[Any]:
+    with _epoch(adapter) as batches:
+        return [copy.deepcopy(batch) for batch in itertools.islice(batches, count)]
+
+
+def _fingerprint(batch: Any) -> bytes:
+    leaves = (leaf for leaf in keras.tree.flatten(batch) if leaf is not None)
+    plain = [leaf.tobytes() if leaf.dtype != object else leaf.tolist() for leaf in leaves]
+    return hashlib.sha256(pickle.dumps(plain)).digest()
+
+
+def loader_evidence(call: TrialCall) -> LoaderEvidence | None:
+    """`None` for arrays and generators, which no setting reaches."""
+    loader = call.arguments["x"]
+    described = describe_loader(loader)
+    if not described:
+        return None
+    batches = _take(get_data_adapter(loader), _BATCHES)
+    prints = [*map(_fingerprint, batches)]
+    found = LoaderEvidence(len(batches), len(set(prints)))
+    if described.get("loader_is_stream") == "true":
+        found.epoch_samples = _count_samples(loader)
+    elif described["source"] == "DataLoader":
+        found.distinct_draws = _distinct_draws(_repeating_data_loader(loader))
+    elif described["source"] == "PyDataset":
+        found.distinct_draws = _distinct_draws(_Indexed(loader, [0] * _DRAWS_AN_EPOCH))
+        if described["loader_workers"] not in ("0", "1") or described["loader_processes"] == "true":
+            found.differs_from_plain = _workers_change_batches(loader, len(batches))
+    return found
+
+
+class _Indexed(keras.utils.PyDataset):
+    """Chosen batches of a `PyDataset`, with its workers and without its epochs' hooks."""
+
+    def __init__(self, dataset: Any, indices: list[int]) -> None:
+        super().__init__(dataset.workers, dataset.use_multiprocessing, dataset.max_queue_size)
+        self._dataset, self._indices = dataset, indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._dataset[self._indices[index]]
+
+
+def _repeating_data_loader(loader: Any) -> Any:
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    return data_loader_with(loader, **{name: [next(iter(getattr(loader, name)))] * _DRAWS_AN_EPOCH})
+
+
+def _distinct_draws(loader: Any) -> int:
+    """Copies of one random generator repeat each other's draws, in an epoch and from one to the next."""
+    adapter = get_data_adapter(loader)
+    return len({_fingerprint(batch) for _ in range(2) for batch in _take(adapter, _DRAWS_AN_EPOCH)})
+
+
+def _workers_change_batches(dataset: Any, count: int) -> bool:
+    """Threads that share a buffer, a file or a cursor mix their batches up."""
+
+    def prints(loader: Any) -> list[bytes]:
+        return [*map(_fingerprint, _take(get_data_adapter(loader), count))]
+
+    plain, with_workers = (_Indexed(dataset, list(range(count))) for _ in range(2))
+    plain.workers, plain.use_multiprocessing = 1, False
+    expected = prints(plain)
+    return prints(with_workers) != expected and prints(plain) == expected
+
+
+def _count_samples(loader: Any) -> int | None:
+    samples, end = 0, time.perf_counter() + _COUNTING_SECONDS
+    with _epoch(get_data_adapter(loader)) as batches:
+        for batch in batches:
+            samples += samples_in(batch)
+            if time.perf_counter() > end:
+                return None
+    return samples

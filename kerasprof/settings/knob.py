@@ -1,0 +1,70 @@
+"""What the declaration of a setting holds."""
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from kerasprof.settings.situation import Situation
+
+Settings = dict[str, Any]
+"""Values by the name of their knob."""
+
+
+class Level(enum.IntEnum):
+    """How much of the result a setting may change."""
+
+    EXACT = 0
+    ROUNDING = 1
+    TRAINING = 2
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Place(enum.Enum):
+    """Where in a script a setting is written. For the last three, that also says how it is set."""
+
+    SHELL = "In front of the command"
+    TOP = "Before any framework is imported"
+    SETUP = "Before the model is made"
+    PIPELINE = "In the tf.data pipeline"
+    LOADER = "In the loader's constructor"
+    COMPILE = "In compile"
+    CALL = "In the call"
+
+
+@dataclass(frozen=True)
+class Knob:
+    """One setting: where it applies, what to try, how it is set and how it is written in code."""
+
+    name: str
+    level: Level
+    place: Place
+    kind: type | tuple[str, ...]
+    """`bool`, `int` for a count of 1 or more, or the words that it takes."""
+    values: Callable[[Situation], Sequence[Any]]
+    """What is worth trying. Of several counts, the next is tried only if the one before gained."""
+    why_not: Callable[[Situation], str] = lambda situation: ""
+    """Why it does nothing in this situation; empty where it applies."""
+    code: Callable[[Any, Situation], str] | None = None
+    """Left out, it is written `name=value`."""
+    environment: Callable[[Any], Mapping[str, str]] | None = None
+    """Variables that a framework reads as it starts."""
+    on_import: Mapping[str, Callable[[Any, Any], object]] = field(default_factory=dict)
+    """By a module's name, a function that is given the imported module and the value."""
+    brings: Callable[[Any, Situation], Settings] = lambda value, situation: {}
+    """Other settings that it needs in order to help."""
+    why_changed: Callable[[Any, Situation], str] = lambda value, situation: ""
+    """How this value would change the training, where that is known without a trial."""
+    reach: float = 1.0
+    """The gain that it often has. It is also tried on a runner-up that is no further behind."""
+    lowest: int = 1
+
+    def written(self, value: Any, situation: Situation) -> str:
+        return self.code(value, situation) if self.code else f"{self.name}={value!r}"
+
+
+def in_words(settings: Mapping[str, Any]) -> str:
+    """Such as `backend=jax, jit_compile=true`."""
+    return ", ".join(f"{name}={str(value).lower()}" for name, value in settings.items())

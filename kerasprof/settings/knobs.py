@@ -1,0 +1,272 @@
+"""Every setting, in the order in which `tune` tries them."""
+
+import platform
+from collections.abc import Callable
+from typing import Any
+
+from kerasprof.settings import setters
+from kerasprof.settings.grouping import group_sizes, why_grouping_changes
+from kerasprof.settings.knob import Knob, Level, Place, Settings
+from kerasprof.settings.situation import Situation
+
+BACKENDS = ("tensorflow", "jax", "torch")
+_POLICIES = ("float32", "mixed_bfloat16", "mixed_float16", "bfloat16", "float16", "float64")
+
+
+def _needs(source: str) -> Callable[[Situation], str]:
+    return lambda s: "" if s.source == source else f"the batches don't come from a {source} loader"
+
+
+def _workers(situation: Situation) -> int:
+    return int(situation.loader.get("loader_workers", 0))
+
+
+def _more_workers(situation: Situation) -> list[int]:
+    """A loader that waits for a disk or a network gains from more workers than there are cores."""
+    counts = (min(max(situation.cores, 2), 4), 8, 16)
+    return [count for count in counts if count > _workers(situation)]
+
+
+def _with_backend(backend: str, situation: Situation) -> Settings:
+    # Without XLA, JAX runs op by op, which is never the faster choice.
+    has_xla = not situation.jit_blockers and not situation.run_eagerly
+    return {"jit_compile": True} if backend == "jax" and not has_xla else {}
+
+
+def _jit_code(is_on: bool, situation: Situation) -> str:
+    if not (is_on and situation.jit_blockers):
+        return f"jit_compile={is_on}"
+    layers = " and ".join(situation.jit_blockers)
+    return f"jit_compile=True  # and first set supports_jit = True on each {layers}"
+
+
+def _variables_code(variables: dict[str, str]) -> str:
+    return "; ".join(f'os.environ["{name}"] = "{value}"' for name, value in variables.items())
+
+
+def _in_environment(variables: Callable[[Any], dict[str, str]]) -> dict[str, Any]:
+    return {"environment": variables, "code": lambda value, s: _variables_code(variables(value))}
+
+
+def _threads_code(threads: int, situation: Situation) -> str:
+    if situation.backend == "torch":
+        return f'os.environ["OMP_NUM_THREADS"] = "{threads}"  # in place of any set_num_threads'
+    prefix = "TF_" if situation.backend == "tensorflow" else "PJRT_"
+    variables = setters.thread_variables(threads)
+    return _variables_code({k: v for k, v in variables.items() if k.startswith(prefix)})
+
+
+def _cache_code(is_on: bool, situation: Situation) -> str:
+    if situation.backend == "jax":
+        folder = {"JAX_COMPILATION_CACHE_DIR": "compiled"}
+        return _variables_code(folder | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"})
+    return _variables_code({"TF_XLA_FLAGS": "--tf_xla_persistent_cache_directory=compiled"})
+
+
+def _tf32_code(is_on: bool, situation: Situation) -> str:
+    precision = (
+        ("high" if situation.backend == "torch" else "tensorfloat32") if is_on else "highest"
+    )
+    return {
+        "tensorflow": f"tf.config.experimental.enable_tensor_float_32_execution({is_on})",
+        "jax": f'jax.config.update("jax_default_matmul_precision", "{precision}")',
+        "torch": f'torch.set_float32_matmul_precision("{precision}")',
+    }[situation.backend]
+
+
+def _policies(situation: Situation) -> list[str]:
+    if situation.dtype_policy != "float32":
+        return ["float32"]
+    return ["mixed_bfloat16", *["mixed_float16"] * situation.has_gpu]
+
+
+def _why_no_batch_size(situation: Situation) -> str:
+    if situation.array_batch_size is None:
+        return "the loader makes the batches, and not Keras"
+    return "the script fixes the number of steps" if situation.fixed_steps else ""
+
+
+_ALL = (
+    Knob(
+        "run_eagerly",
+        Level.ROUNDING,
+        Place.COMPILE,
+        bool,
+        values=lambda s: [False] * s.run_eagerly,
+        why_not=lambda s: "PyTorch runs eagerly anyway" if s.backend == "torch" else "",
+    ),
+    Knob(
+        "backend",
+        Level.ROUNDING,
+        Place.TOP,
+        BACKENDS,
+        values=lambda s: [name for name in BACKENDS if name != s.backend],
+        brings=_with_backend,
+        **_in_environment(lambda name: {"KERAS_BACKEND": name}),
+    ),
+    Knob(
+        "jit_compile",
+        Level.ROUNDING,
+        Place.COMPILE,
+        bool,
+        values=lambda s: [] if s.jit_compile and s.backend == "jax" else [not s.jit_compile],
+        code=_jit_code,
+        brings=lambda is_on, s: {"run_eagerly": False} if is_on and s.run_eagerly else {},
+        reach=2.5,
+    ),
+    Knob(
+        "workers",
+        Level.EXACT,
+        Place.LOADER,
+        int,
+        values=_more_workers,
+        why_not=_needs("PyDataset"),
+        lowest=0,
+    ),
+    Knob(
+        "use_multiprocessing",
+        Level.EXACT,
+        Place.LOADER,
+        bool,
+        values=lambda s: [s.loader.get("loader_processes") != "true"],
+        why_not=_needs("PyDataset"),
+        brings=lambda is_on, s: {"workers": _more_workers(s)[0]} if _workers(s) < 2 else {},
+    ),
+    Knob(
+        "num_workers",
+        Level.EXACT,
+        Place.LOADER,
+        int,
+        values=_more_workers,
+        why_not=_needs("DataLoader"),
+        brings=lambda count, s: {"persistent_workers": True} if count else {},
+        lowest=0,
+    ),
+    Knob(
+        "persistent_workers",
+        Level.EXACT,
+        Place.LOADER,
+        bool,
+        values=lambda s: [True] * (_workers(s) > 0 and s.loader["persistent_workers"] != "true"),
+        why_not=_needs("DataLoader"),
+    ),
+    Knob(
+        "parallel_map",
+        Level.ROUNDING,
+        Place.PIPELINE,
+        bool,
+        values=lambda s: [True] * ("Map" in s.stages),
+        why_not=_needs("tf.data"),
+        code=lambda is_on, s: ".map(..., num_parallel_calls=tf.data.AUTOTUNE)  # in every map",
+        on_import={"tensorflow": setters.make_maps_parallel},
+    ),
+    Knob(
+        "prefetch",
+        Level.EXACT,
+        Place.PIPELINE,
+        bool,
+        values=lambda s: [True] * (s.stages[0] != "Prefetch"),
+        why_not=_needs("tf.data"),
+        code=lambda is_on, s: ".prefetch(tf.data.AUTOTUNE)  # as the last stage",
+    ),
+    Knob(
+        "steps_per_execution",
+        Level.ROUNDING,
+        Place.COMPILE,
+        int,
+        values=lambda s: [] if s.backend == "torch" else group_sizes(s),
+        why_changed=why_grouping_changes,
+        reach=2.5,
+    ),
+    Knob(
+        "onednn",
+        Level.ROUNDING,
+        Place.TOP,
+        bool,
+        values=lambda s: [False] * (not s.jit_compile and not s.has_gpu),
+        why_not=lambda s: "" if s.backend == "tensorflow" else "it is TensorFlow's",
+        reach=1.5,
+        **_in_environment(lambda is_on: {"TF_ENABLE_ONEDNN_OPTS": str(int(is_on))}),
+    ),
+    Knob(
+        "malloc_thresholds",
+        Level.EXACT,
+        Place.SHELL,
+        bool,
+        values=lambda s: [True],
+        why_not=lambda s: "" if platform.libc_ver()[0] == "glibc" else "it needs glibc",
+        code=lambda is_on, s: " ".join(
+            f"MALLOC_{kind}_THRESHOLD_={setters.MALLOC_THRESHOLD}" for kind in ("MMAP", "TRIM")
+        ),
+        on_import={"ctypes": setters.raise_malloc_thresholds},
+        reach=1.3,
+    ),
+    Knob(
+        "threads",
+        Level.ROUNDING,
+        Place.TOP,
+        int,
+        values=lambda s: [] if s.has_gpu else sorted({max(s.cores // 2, 1), 1}, reverse=True),
+        code=_threads_code,
+        environment=setters.thread_variables,
+        on_import={
+            "tensorflow": setters.hold_tensorflow_threads,
+            "torch": setters.hold_torch_threads,
+        },
+    ),
+    Knob(
+        "tf32",
+        Level.TRAINING,
+        Place.SETUP,
+        bool,
+        # The other two use it unasked.
+        values=lambda s: [True] * (s.backend == "torch"),
+        why_not=lambda s: "" if s.has_gpu else "it needs a GPU",
+        code=_tf32_code,
+        on_import={
+            "tensorflow": setters.hold_tensorflow_tf32,
+            "jax": setters.set_jax_tf32,
+            "torch": setters.hold_torch_tf32,
+        },
+    ),
+    Knob(
+        "dtype_policy",
+        Level.TRAINING,
+        Place.SETUP,
+        _POLICIES,
+        values=_policies,
+        code=lambda name, s: f'keras.config.set_dtype_policy("{name}")',
+        on_import={"keras": setters.hold_dtype_policy},
+    ),
+    Knob(
+        "batch_size",
+        Level.TRAINING,
+        Place.CALL,
+        int,
+        values=lambda s: [
+            times * (s.array_batch_size or 0) for times in (2, 4) if times <= (s.epoch_batches or 0)
+        ],
+        why_not=_why_no_batch_size,
+    ),
+    Knob(
+        "compilation_cache",
+        Level.EXACT,
+        Place.TOP,
+        bool,
+        # It shortens the start and not the steps, so the search tries it apart, at its end.
+        values=lambda s: [],
+        why_not=lambda s: "" if s.jit_compile and s.backend != "torch" else "XLA isn't in use",
+        code=_cache_code,
+        environment=setters.cache_variables,
+    ),
+)
+KNOBS = {knob.name: knob for knob in _ALL}
+
+
+def at(place: Place, settings: Settings) -> Settings:
+    """Those of `settings` that are written at this place."""
+    return {name: value for name, value in settings.items() if KNOBS[name].place is place}
+
+
+def in_order(settings: Settings) -> Settings:
+    return {name: settings[name] for name in KNOBS if name in settings}

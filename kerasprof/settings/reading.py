@@ -1,0 +1,52 @@
+"""Read and check settings as a user gives them."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kerasprof.config.sources import plain, read_yaml
+from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.settings.knob import Knob, Settings
+from kerasprof.settings.knobs import KNOBS, in_order
+from kerasprof.tables.quantities import positive, switch
+
+FILE_NAME = "tuned.yaml"
+
+
+def read_settings(source: Any) -> Settings:
+    """From a YAML file, a folder that `tune` wrote, a mapping or a `DictConfig`."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        path = path / FILE_NAME if path.is_dir() else path
+        if not path.is_file():
+            raise KerasProfError(f"There is no file of settings at {path}. Check the path.")
+        source = read_yaml(path)
+    if source is None:
+        return {}
+    if not isinstance(source, Mapping):
+        raise KerasProfError(
+            "Settings are names with values, such as `jit_compile: true`, in a YAML file, a dict "
+            f"or a DictConfig. This is a {type(source).__name__}."
+        )
+    given = {knob_named(name).name: value for name, value in plain(source).items()}
+    return in_order({n: checked(KNOBS[n], v) for n, v in given.items() if v is not None})
+
+
+def knob_named(name: Any) -> Knob:
+    tidy = str(name).strip().lower().replace("-", "_")
+    if tidy not in KNOBS:
+        raise unknown_name("setting", name, KNOBS)
+    return KNOBS[tidy]
+
+
+def checked(knob: Knob, value: Any) -> Any:
+    """The value in the type that the knob takes."""
+    word = str(value).strip().lower()
+    if isinstance(knob.kind, tuple):
+        if word not in knob.kind:
+            raise unknown_name(knob.name, value, knob.kind)
+        return word
+    if knob.kind is bool:
+        return switch(value, knob.name)
+    return 0 if word == "0" and knob.lowest == 0 else positive(value, knob.name)

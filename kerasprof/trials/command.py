@@ -1,0 +1,75 @@
+"""The command of a trial: a user's `python script.py ...`, with kerasprof's start put in."""
+
+import os
+import re
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kerasprof.errors import KerasProfError
+
+_BOOT = Path(__file__).parent.parent / "hooks" / "trial" / "boot.py"
+_PYTHON = re.compile(r"python[\d.]*")
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
+_SHELL_ONLY = re.compile(r"&&?|\|\|?|.*;|\d?[<>].*")
+_FLAGS_WITH_A_VALUE = ("-W", "-X")
+_FORM = "[cd FOLDER &&] [NAME=VALUE ...] python SCRIPT [ARGS]"
+
+
+@dataclass(frozen=True)
+class Command:
+    """How to start one script."""
+
+    script: Sequence[str]
+    """`SCRIPT [ARGS]` or `-m MODULE [ARGS]`."""
+    python: Sequence[str] = (sys.executable,)
+    """All that comes before the script, such as `uv run python -u`."""
+    variables: dict[str, str] = field(default_factory=dict)
+    folder: Path | None = None
+    name: str = ""
+    """What messages call it, if not by its script."""
+
+    def arguments(self, trial_folder: Path) -> list[str]:
+        return [*self.python, str(_BOOT), str(trial_folder), *self.script]
+
+    def __str__(self) -> str:
+        return self.name or shlex.join(self.script)
+
+
+def parse_command(text: str) -> Command:
+    """No shell runs it, so that nothing of it can follow the trial's end."""
+    try:
+        words = [_expanded(word) for word in shlex.split(text)]
+    except ValueError as error:
+        raise KerasProfError(f"The command {text!r} can't be read: {error}.") from None
+    folder, variables = None, {}
+    if words[:1] == ["cd"] and words[2:3] == ["&&"]:
+        folder, words = Path(words[1]), words[3:]
+    while words and (found := _ASSIGNMENT.fullmatch(words[0])):
+        variables[found[1]], words = _expanded(found[2]), words[1:]
+    if words and words[0].endswith(".py"):
+        words.insert(0, sys.executable)
+    python = next((i for i, word in enumerate(words) if _PYTHON.fullmatch(Path(word).name)), None)
+    end = len(words) if python is None else _end_of_flags(words, python + 1)
+    script = words[end:]
+    if script in ([], ["-m"]) or script[0] == "-c" or any(map(_SHELL_ONLY.fullmatch, words)):
+        raise KerasProfError(f"A command must have the form `{_FORM}`, and {text!r} doesn't.")
+    here = folder or Path()
+    if script[0] != "-m" and not (here / script[0]).is_file():
+        raise KerasProfError(f"There is no script at {here / script[0]}. Check the path.")
+    if not shutil.which(here.absolute() / words[0] if "/" in words[0] else words[0]):
+        raise KerasProfError(f"There is no program {words[0]} to run. Give its whole path.")
+    return Command(script, words[:end], variables, folder, text.strip())
+
+
+def _expanded(word: str) -> str:
+    return os.path.expanduser(os.path.expandvars(word))  # noqa: PTH111
+
+
+def _end_of_flags(words: list[str], start: int) -> int:
+    while start < len(words) and words[start].startswith("-") and words[start] not in ("-m", "-c"):
+        start += 1 + (words[start] in _FLAGS_WITH_A_VALUE)
+    return start

@@ -1,0 +1,134 @@
+"""From a trial's ticks to the time of its warm steps, and whether enough of them have been seen."""
+
+import itertools
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kerasprof.trial_files import Tick
+
+_WARM_UP_SECONDS = 0.4
+_WARM_UP_TICKS = 2
+"""The first two executions have a tick each, and either may compile."""
+_LONGEST_DRAIN_SECONDS = 10
+_SHORT_EPOCH_SECONDS = 3
+_SHORTEST_BLOCK_SECONDS = 0.2
+_BUSY_SHARE = 0.2
+_STEADY_WITHIN = 0.1
+_LONGEST = 3
+"""In multiples of the time that was asked for."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The warm steps of one run."""
+
+    step_ms: float
+    """Their mean, so a stall that comes now and then counts."""
+    seconds: float
+    """For how long they were timed."""
+    start_seconds: float
+    """What the process took beyond warm steps: imports, the script's setup and compilation."""
+    gap_ms: float
+    """The time between two epochs; 0 if the trial saw none."""
+    is_enough: bool
+    is_busy: bool
+    """Whether other processes took a good part of the cores for most of that time."""
+
+
+def timing_of(
+    ticks: Sequence[Tick], queue_batches: int, epoch_batches: int | None, wanted_seconds: float
+) -> Timing | None:
+    """`None` while no step is warm. Stretches in which the machine was busy are left out."""
+    ends = [index + 1 for index, tick in enumerate(ticks) if tick.ends_epoch]
+    if len(ends) > 1:
+        # A queue starts empty in each epoch, so whole epochs need no draining.
+        warm = _epochs(ticks[max(ends[0], _WARM_UP_TICKS) : ends[-1]])
+    else:
+        # The first epoch's last batch may have a shape of its own, and be compiled.
+        later = _after_warm_up(ticks[ends[0] :], queue_batches) if ends else []
+        warm = later or _after_warm_up(ticks[: ends[0] - 1] if ends else ticks, queue_batches)
+    if not (warm := [tick for tick in warm if tick.batches]):
+        return None
+    quiet = [tick for tick in warm if tick.others_share < _BUSY_SHARE]
+    is_busy = _seconds(quiet) < min(wanted_seconds, _seconds(warm) / 2)
+    usable = warm if is_busy else quiet
+    timed = _latest(usable, max(wanted_seconds, _seconds(usable) * 2 / 3))
+    step = _step_seconds(timed)
+    epoch_is_short = (epoch_batches or float("inf")) * step < _SHORT_EPOCH_SECONDS
+    awaits_epochs = queue_batches > 0 and epoch_is_short and len(ends) < 2
+    is_drained = len(ends) > 1 or sum(tick.batches for tick in timed) >= 2 * queue_batches
+    is_long = _seconds(usable) >= _LONGEST * wanted_seconds and len(timed) >= 2
+    is_steady = _seconds(timed) >= wanted_seconds and is_drained and _halves_agree(timed)
+    gaps = [tick.gap_seconds for tick in ticks if tick.gap_seconds]
+    return Timing(
+        step_ms=1000 * step,
+        seconds=_seconds(timed),
+        start_seconds=_start_seconds(ticks, warm[0], step),
+        gap_ms=1000 * statistics.median(gaps) if gaps else 0.0,
+        is_enough=(is_steady or is_long) and not awaits_epochs,
+        is_busy=is_busy,
+    )
+
+
+def timing_of_all(ticks: Sequence[Tick]) -> Timing | None:
+    """For a loader that ran out before its steps were warm: all but the first and the last."""
+    timed = [tick for tick in ticks[_WARM_UP_TICKS:] if not tick.ends_epoch]
+    if not timed:
+        return None
+    step = _step_seconds(timed)
+    return Timing(
+        1000 * step, _seconds(timed), _start_seconds(ticks, timed[0], step), 0, False, False
+    )
+
+
+def _seconds(ticks: Sequence[Tick]) -> float:
+    return sum(tick.seconds for tick in ticks)
+
+
+def _step_seconds(ticks: Sequence[Tick]) -> float:
+    return _seconds(ticks) / sum(tick.batches for tick in ticks)
+
+
+def _after_warm_up(ticks: Sequence[Tick], queue_batches: int) -> list[Tick]:
+    """Leave out the steps that compile, and those fed from the queues that filled meanwhile."""
+    seconds, batches = 0.0, 0
+    for index, tick in enumerate(ticks[_WARM_UP_TICKS:], _WARM_UP_TICKS):
+        is_drained = batches >= queue_batches or seconds >= _LONGEST_DRAIN_SECONDS
+        if seconds >= _WARM_UP_SECONDS and is_drained:
+            return list(ticks[index:])
+        seconds, batches = seconds + tick.seconds, batches + tick.batches
+    return []
+
+
+def _epochs(ticks: Sequence[Tick]) -> list[Tick]:
+    """One tick for each whole epoch, or for several where they are very short."""
+    blocks, start, seconds = [], 0, 0.0
+    for end, tick in enumerate(ticks, 1):
+        seconds += tick.seconds
+        if tick.ends_epoch and seconds >= _SHORTEST_BLOCK_SECONDS:
+            parts = ticks[start:end]
+            others = sum(part.others_share * part.seconds for part in parts) / seconds
+            batches = sum(part.batches for part in parts)
+            blocks.append(Tick(batches, seconds, True, 0.0, tick.age_seconds, others))
+            start, seconds = end, 0.0
+    return blocks
+
+
+def _latest(ticks: Sequence[Tick], seconds: float) -> Sequence[Tick]:
+    """The fewest ticks from the end that last so long, and four where there are four."""
+    totals = itertools.accumulate(tick.seconds for tick in reversed(ticks))
+    count = next((n for n, total in enumerate(totals, 1) if total >= seconds), len(ticks))
+    return ticks[-max(count, 4) :]
+
+
+def _halves_agree(ticks: Sequence[Tick]) -> bool:
+    if (middle := len(ticks) // 2) == 0:
+        return ticks[0].ends_epoch
+    return abs(_step_seconds(ticks[:middle]) / _step_seconds(ticks[middle:]) - 1) <= _STEADY_WITHIN
+
+
+def _start_seconds(ticks: Sequence[Tick], first_warm: Tick, step_seconds: float) -> float:
+    before = [tick for tick in ticks if tick.age_seconds <= first_warm.age_seconds]
+    stepping = sum(tick.batches * step_seconds + tick.gap_seconds for tick in before)
+    return max(first_warm.age_seconds - stepping, 0.0)

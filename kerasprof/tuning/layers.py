@@ -1,0 +1,44 @@
+"""The layers that explain a change in speed, from a profile of each side."""
+
+from pathlib import Path
+
+from kerasprof.comparison import diff
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.trials.run import Run
+from kerasprof.tuning.result import LayerTime
+
+_ROWS = 6
+
+
+def changed_layers(before: Run, after: Run) -> list[LayerTime]:
+    """Those that moved most. Empty if either run has no profile."""
+    if not (before.profile and after.profile):
+        return []
+    changes = diff(before.profile, after.profile).layers
+    moved = [change for change in changes if change.time_ms.difference]
+    return [LayerTime(each.path, each.time_ms.a, each.time_ms.b) for each in moved[:_ROWS]]
+
+
+def why_no_layers(runs: dict[str, Run]) -> list[str]:
+    return [
+        f"? layers unknown: {name} gave no profile ({run.failed_jobs.get('profile')})."
+        for name, run in runs.items()
+        if run.profile is None
+    ]
+
+
+def save_profiles(runs: dict[str, Run], logdir: Path) -> None:
+    for name, run in runs.items():
+        if run.profile:
+            run.profile.save(logdir / f"{name}.kprof")
+
+
+def layer_table(layers: list[LayerTime], before: str, after: str) -> Table:
+    columns = [
+        Column("path", "Layer"),
+        Column("before_ms", f"{before} ms", "ms"),
+        Column("after_ms", f"{after} ms", "ms"),
+    ]
+    note = "Each row is a layer's own time, or a part of the step, in a few traced steps."
+    return Table("What changed most", columns, [vars(each) for each in layers], notes=[note])

@@ -1,0 +1,99 @@
+"""What `tuning.json` holds, as plain data."""
+
+import enum
+from dataclasses import dataclass, field
+from typing import Any
+
+
+class Verdict(enum.StrEnum):
+    """What a trial showed, against the baseline."""
+
+    FASTER = "faster"
+    NO_CHANGE = "no_change"
+    SLOWER = "slower"
+    CHANGED_RESULTS = "changed_results"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+@dataclass
+class Trial:
+    """One combination of settings. Its figures are from a run or two, and are `None` without one."""
+
+    settings: dict[str, Any]
+    verdict: str
+    reason: str = ""
+    samples_per_second: float | None = None
+    speedup: float | None = None
+    last_lines: list[str] = field(default_factory=list)
+    """What a trial that failed printed last."""
+
+
+@dataclass
+class Change:
+    """One chosen setting, as it is written in the script."""
+
+    setting: str
+    where: str
+    code: str
+    adds: float | None = None
+    """How many times slower the steps are without it, from a run or two."""
+
+
+@dataclass
+class Ceiling:
+    """What an experiment gained beyond the chosen settings. No real change can gain more."""
+
+    experiment: str
+    speedup: float | None = None
+    speedup_low: float | None = None
+    speedup_high: float | None = None
+    reason: str = ""
+    """Why it is unknown."""
+
+
+@dataclass
+class LayerTime:
+    """A layer's own time in a traced step, or in parentheses that of a part of the step."""
+
+    path: str
+    before_ms: float | None
+    after_ms: float | None
+
+
+@dataclass(repr=False)
+class Findings:
+    """All that `tune` found. `Tuning` adds the ways to show it."""
+
+    script: str
+    call: str
+    allow: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Empty where nothing helped."""
+    speedup: float = 1.0
+    """Of warm steps, by the sample."""
+    speedup_low: float | None = 1.0
+    """The 99% interval; `None` for a gain that is not confirmed."""
+    speedup_high: float | None = 1.0
+    rounds: int = 0
+    """In how many pairs of new runs the gain was confirmed."""
+    step_ms_before: float | None = None
+    step_ms_after: float | None = None
+    run_steps: int | None = None
+    """The real length of the script's call."""
+    run_seconds_before: float | None = None
+    """The script until the end of that call, without validation and the dropped callbacks."""
+    saved_seconds: float | None = None
+    """Of that time, with imports and compilation counted. Below 0, the run is too short to pay."""
+    pays_from_step: int | None = None
+    changes: list[Change] = field(default_factory=list)
+    trials: list[Trial] = field(default_factory=list)
+    """The first is the baseline."""
+    ceilings: list[Ceiling] = field(default_factory=list)
+    layers: list[LayerTime] = field(default_factory=list)
+    dropped_callbacks: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+    was_interrupted: bool = False
+    logdir: str = ""
+    version: int = 1

@@ -2,7 +2,7 @@
 
 python benchmarks/run.py [NAME ...]
 
-Needs `pip install -e ".[benchmarks]"`, and an idle machine for over an hour on two cores.
+Needs `pip install -e ".[benchmarks]"`, and an idle machine for about four hours on two cores.
 """
 
 import os
@@ -26,6 +26,8 @@ RUNS = [
         for backend in ALL
     ),
     *(("tensorflow", name) for name in ("diff_noise", "page_load")),
+    ("jax", "compare_gate"),
+    ("tensorflow", "tuning", "--grid"),
     ("tensorflow", "clinic"),  # It chooses a backend for each of its programs.
 ]
 

@@ -133,33 +133,33 @@ class Bench:
 
     def _run(self, candidate: Candidate, rival: Candidate) -> None:
         loader = at(Place.LOADER, candidate.settings) | at(Place.PIPELINE, candidate.settings)
-        is_promising = False
+        is_new_loader, needs_check = loader not in self._sound_loaders, False
 
         def jobs(run: Run) -> Jobs:
-            nonlocal is_promising
+            nonlocal needs_check
             candidate.batch_size = run.batch_size or self.baseline.batch_size
-            is_promising = run.step_ms / candidate.batch_size < self.baseline.sample_ms
-            if not (is_promising and self._attempts):
-                return Jobs()
-            return Jobs(start_file=self._start_file, check_loader=loader not in self._sound_loaders)
+            needs_check = (
+                is_new_loader or run.step_ms / candidate.batch_size < self.baseline.sample_ms
+            )
+            if needs_check and self._attempts:
+                return Jobs(start_file=self._start_file, check_loader=is_new_loader)
+            return Jobs()
 
         # A larger batch makes a longer step, and that is no loss.
         is_alike = candidate.settings.get("batch_size") == rival.settings.get("batch_size")
         order, rival_ms = self.order(candidate), rival.step_ms if is_alike else None
         run = self.runner.run(self.command, order, jobs, rival_ms, self.reserve_seconds)
         if run.ending is not Ending.DONE:
-            return self._reject_for_ending(candidate, run)
+            self._reject_for_ending(candidate, run)
+            return
         candidate.runs.append(run)
-        if is_promising and self._attempts:
+        if needs_check and self._attempts:
             self._check(candidate, run)
-        candidate.is_checked = is_promising and (
-            bool(self._attempts) or not self._needs_proof(loader)
-        )
-        if is_promising and not candidate.is_checked:
+        elif needs_check and self._needs_proof(loader):
             candidate.reject(Verdict.SKIPPED, "it can't be checked against the baseline")
+        candidate.is_checked = needs_check
         if candidate.is_usable:
             self._sound_loaders.append(loader)
-        return None
 
     def _needs_proof(self, loader_settings: Settings) -> bool:
         """Where the baseline gave no evidence, only what is unlikely to change results is kept."""

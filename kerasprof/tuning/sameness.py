@@ -25,7 +25,7 @@ class Differences(NamedTuple):
 _TOLERANCES = {
     Level.EXACT: Differences(0, 0, 0),
     Level.ROUNDING: Differences(1e-3, 1e-3, 0.1),
-    Level.TRAINING: Differences(0.1, 0.1, 1.0),
+    Level.TRAINING: Differences(0.1, 0.1, 0.7),
 }
 _COARSE_ROUNDING = Differences(2e-2, 2e-2, 0.3)
 """For a baseline that computes in 16 bits or in TF32."""

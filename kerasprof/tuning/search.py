@@ -1,5 +1,6 @@
 """Which settings to try, and in what order."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,7 +88,7 @@ class Search:
         """Advice for a trial's short run may be to compile less, which the real run wouldn't want."""
         values = self._values(knob, base)
         is_free = knob.kind is int and self._bench.config.knobs[knob.name] is None
-        return value in values or (is_free and bool(values) and knob.place is Place.LOADER)
+        return value in values or (is_free and bool(values))
 
     def _values(self, knob: Knob, base: Candidate) -> list[Any]:
         situation, given = self._bench.situation(base), self._bench.config.knobs[knob.name]
@@ -101,19 +102,20 @@ class Search:
         """`torch.compile` takes a minute, so it comes last, and only for the fastest."""
         return knob.name == "jit_compile" and self._bench.situation(base).backend == "torch"
 
-    def _bases(self, knob: Knob) -> list[Candidate]:
-        leaders: dict[tuple[str, bool], Candidate] = {}
+    def _bases(self, knob: Knob) -> Iterator[Candidate]:
+        """The fastest, and then the next best engine if it is still within the knob's reach."""
+        engines: dict[tuple[str, bool], Candidate] = {}
         usable = [each for each in self._bench.candidates if each.runs and not each.rejection]
         for each in sorted(usable, key=lambda c: (c is not self.fastest, c.sample_ms)):
             situation = self._bench.situation(each)
-            leaders.setdefault((situation.backend, situation.jit_compile), each)
-        fastest, *others = leaders.values()
-        near = [
-            each
-            for each in others
-            if each.sample_ms < knob.reach * fastest.sample_ms and self._values(knob, each)
+            engines.setdefault((situation.backend, situation.jit_compile), each)
+        fastest, *others = engines.values()
+        yield fastest
+        reach_ms = knob.reach * self.fastest.sample_ms
+        near = [each for each in others if each.sample_ms < reach_ms and self._values(knob, each)]
+        yield from [each for each in near if not self._compiles_slowly(knob, each)][
+            : knob.reach > 1
         ]
-        return [fastest, *near[:1]] if knob.reach > 1 else [fastest]
 
     def _climb(self, knob: Knob, base: Candidate) -> None:
         """Try a knob's values on `base`. Its own counts are tried only for as long as they gain."""

@@ -14,6 +14,8 @@ from kerasprof.trial_files import Attempt
 
 _RATES = ("rate", "dropout", "recurrent_dropout")
 
+_patches = Patches()
+
 
 @dataclass
 class Start:
@@ -93,7 +95,6 @@ def _floats(value: Any) -> np.ndarray:
 
 def _turn_randomness_off(model: Any) -> None:
     """Backends have different random streams, so the same seed would not be enough."""
-    patches = Patches()
     for layer in model._flatten_layers():
         if not any(isinstance(each, keras.random.SeedGenerator) for each in vars(layer).values()):
             continue
@@ -101,10 +102,10 @@ def _turn_randomness_off(model: Any) -> None:
             if isinstance(vars(layer).get(name), float):
                 setattr(layer, name, 0.0)
         if "training" in inspect.signature(layer.call).parameters and not layer.weights:
-            patches.around(layer, "call", _as_in_inference)
-    patches.around(keras.random, "dropout", lambda original, inputs, *args, **kwargs: inputs)
+            _patches.around(layer, "call", _as_in_inference)
+    _patches.around(keras.random, "dropout", lambda original, inputs, *args, **kwargs: inputs)
     for name in ("normal", "truncated_normal", "uniform"):
-        patches.around(keras.random, name, _constant_draw)
+        _patches.around(keras.random, name, _constant_draw)
 
 
 def _as_in_inference(call: Any, *args: Any, **kwargs: Any) -> Any:

@@ -1,0 +1,212 @@
+"""The search, its confirmation and its answer, for made-up scripts whose best settings are known."""
+
+import itertools
+import math
+import random
+from types import SimpleNamespace
+
+import pytest
+from fake_trials import FakeRunner, tuned
+
+from kerasprof.records.resources import Advice
+from kerasprof.trial_files import Order
+from kerasprof.trials.command import Command
+from kerasprof.trials.rounds import Contender, Rounds
+from kerasprof.trials.run import Ending
+from kerasprof.tuning import bench
+from kerasprof.tuning.compare import is_undecided
+
+
+def costs(plain=10.0, **factors):
+    """A step that each named setting, or backend, multiplies by its factor."""
+    return lambda s: plain * math.prod(f for n, f in factors.items() if n in s or n in s.values())
+
+
+def verdict_of(tuning, **settings):
+    return next((t.verdict, t.reason) for t in tuning.trials if t.settings == settings)
+
+
+def words(tuning):
+    return " ".join(str(tuning).split())
+
+
+def test_winners_are_combined_and_each_ones_share_is_given():
+    found = tuned(FakeRunner(costs(jax=0.5, torch=3, steps_per_execution=0.25, threads=1.5)))
+    assert found.settings == {"backend": "jax", "steps_per_execution": 32}
+    assert found.speedup_low < found.speedup == pytest.approx(8) and found.rounds == 5
+    assert [change.adds for change in found.changes] == pytest.approx([2, 4])
+    assert verdict_of(found, backend="torch")[0] == "slower"
+    assert found.trials[0].samples_per_second == pytest.approx(3200)
+    assert 'os.environ["KERAS_BACKEND"] = "jax"' in str(found) and "<table>" in found._repr_html_()
+
+
+def test_a_setting_that_a_later_one_makes_needless_is_taken_out():
+    def step(settings):
+        return 2.0 if "onednn" in settings else 7.0 if "steps_per_execution" in settings else 10.0
+
+    assert tuned(FakeRunner(step), knobs="steps_per_execution,onednn").settings == {"onednn": False}
+
+
+def test_the_second_best_engine_may_overtake():
+    def step(settings):
+        if settings.get("backend") == "jax":
+            return 5.0
+        return costs(torch=3, jit_compile=0.7, steps_per_execution=0.3)(settings)
+
+    assert tuned(FakeRunner(step)).settings == {"jit_compile": True, "steps_per_execution": 32}
+
+
+def test_a_setting_that_the_loader_hid_gets_a_second_look():
+    def step(settings):
+        return max(costs(8, jax=0.25, torch=2)(settings), 40 / settings.get("workers", 1) ** 2)
+
+    loader = {"source": "PyDataset", "loader_workers": "1", "loader_processes": "false"}
+    found = tuned(FakeRunner(step, budget=3600, loader=loader), knobs="backend,workers")
+    assert found.settings == {"backend": "jax", "workers": 8}
+
+
+def test_the_advice_is_tried_first_unless_it_is_no_knob_of_this_level():
+    advice = [Advice("a", "", settings=s) for s in ({"batch_size": 64}, {"validation_freq": 5})]
+    advice.append(Advice("b", "", settings={"steps_per_execution": 16}))
+    runner = FakeRunner(costs(), profile=SimpleNamespace(advice=advice, device="CPU:0"))
+    tuned(runner)
+    assert runner.orders[1].settings == {"steps_per_execution": 16}
+
+
+def test_noise_is_not_taken_for_a_gain():
+    draw = random.Random(0).lognormvariate
+    found = [tuned(FakeRunner(lambda s: 10 * draw(0, 0.1))) for _ in range(100)]
+    assert sum(bool(each.settings) for each in found) <= 3
+    assert sum(len(each.notes) > 1 for each in found) > 20, "many looked faster at first"
+    empty = next(each for each in found if not each.settings)
+    assert (empty.speedup, empty.changes) == (1, []) and "Nothing helped" in str(empty)
+
+
+@pytest.mark.parametrize("budget", [15, 45, 100, 200])
+def test_the_budget_is_kept(budget):
+    runner = FakeRunner(costs(jax=0.2), budget=budget)
+    found = tuned(runner)
+    assert runner.seconds_used <= budget
+    assert found.settings == ({"backend": "jax"} if budget > 15 else {})
+    assert ("The budget left no time" in words(found)) == (budget < 200)
+
+
+def test_ctrl_c_gives_the_best_so_far_and_no_interval():
+    def step(settings):
+        if "threads" in settings:
+            raise KeyboardInterrupt
+        return costs(jax=0.5)(settings)
+
+    found = tuned(FakeRunner(step))
+    assert (found.settings, found.speedup, found.speedup_low) == (
+        {"backend": "jax"},
+        pytest.approx(2),
+        None,
+    )
+    assert "not confirmed" in words(found)
+
+
+def test_the_search_goes_on_after_a_failure_and_a_backend_that_is_ruled_out(monkeypatch):
+    def step(settings):
+        fails = settings.get("backend") == "jax" or "jit_compile" in settings
+        return Ending.CRASHED if fails else costs(onednn=0.5)(settings)
+
+    monkeypatch.setattr(bench.importlib.util, "find_spec", lambda name: name != "torch" or None)
+    found = tuned(FakeRunner(step))
+    assert found.settings == {"onednn": False}
+    assert verdict_of(found, backend="torch") == ("skipped", "torch isn't installed")
+    assert verdict_of(found, backend="jax") == (
+        "skipped",
+        "the script doesn't run on jax: ValueError: no",
+    )
+    assert verdict_of(found, jit_compile=True)[0] == "failed"
+
+
+def test_other_results_lose_however_fast():
+    runner = FakeRunner(costs(jax=0.01), outputs=lambda s: 1.01 if "backend" in s else 1.0)
+    found = tuned(runner)
+    verdict, reason = verdict_of(found, backend="jax")
+    assert (
+        not found.settings and verdict == "changed_results" and "outputs differ by 0.01" in reason
+    )
+
+
+def test_a_baseline_that_differs_from_itself_rejects_nobody_and_says_so():
+    outputs = itertools.cycle([1.0, 1.1, 0.9])
+    found = tuned(FakeRunner(costs(jax=0.5), outputs=lambda s: next(outputs)), knobs="backend")
+    assert found.settings == {"backend": "jax"} and "differs from itself" in words(found)
+
+
+@pytest.mark.parametrize(
+    "situation, values, settings, reason",
+    [
+        ({"fixed_steps": {"steps_per_epoch": 10}}, [32], {}, "32 updates in place of 10"),
+        ({"fixed_steps": {"validation_steps": 7}}, [8], {}, "8 batches in place of 7"),
+        ({"batch_callbacks": ("Decay",)}, None, {}, "Decay would be called less often"),
+        (
+            {"fixed_steps": {"steps_per_epoch": 100, "validation_steps": 60}},
+            None,
+            {"steps_per_execution": 20},
+            "",
+        ),
+    ],
+)
+def test_grouping_must_keep_the_updates_and_the_callbacks(situation, values, settings, reason):
+    runner = FakeRunner(costs(steps_per_execution=0.1), **situation)
+    found = tuned(runner, knobs={"steps_per_execution": values})
+    assert found.settings == settings and reason in found.trials[1].reason
+    assert found.trials[1].verdict == ("faster" if settings else "changed_results")
+
+
+def test_compile_time_is_counted():
+    """Five more seconds to start and 5 ms less a step: even after 1,000 of 10,000 steps."""
+    runner = FakeRunner(costs(jit_compile=0.5), start=lambda s: 10 if s else 5)
+    found = tuned(runner, knobs="jit_compile")
+    assert (found.run_steps, found.pays_from_step) == (10_000, 1000)
+    assert (found.run_seconds_before, found.saved_seconds) == pytest.approx((105, 45))
+
+
+def test_a_gain_that_the_run_is_too_short_for_yields_to_one_that_pays():
+    def runner():
+        start = lambda s: 500 if "jit_compile" in s else 5  # noqa: E731
+        return FakeRunner(costs(jit_compile=0.2, jax=0.5), start=start)
+
+    assert tuned(runner(), knobs="backend,jit_compile").settings == {"backend": "jax"}
+    assert "it loses 6.92 min" in words(tuned(runner(), knobs="jit_compile"))
+
+
+def test_a_cache_is_chosen_for_what_it_saves_at_the_start():
+    starts = iter([24, 24, 24, 24, 6, 6])
+    runner = FakeRunner(costs(), start=lambda s: next(starts), backend="jax", jit_compile=True)
+    found = tuned(runner, knobs="compilation_cache")
+    assert found.settings == {"compilation_cache": True}
+    assert (found.speedup, found.saved_seconds) == (1, pytest.approx(18))
+
+
+def test_a_larger_batch_is_judged_by_the_sample_and_needs_leave():
+    def step(settings):
+        return 8 + settings.get("batch_size", 32) / 16
+
+    assert not tuned(FakeRunner(step)).settings
+    found = tuned(FakeRunner(step), allow="training", knobs="batch_size")
+    assert found.settings == {"batch_size": 128} and found.speedup == pytest.approx(4 * 10 / 16)
+    assert "Check the accuracy" in words(found)
+
+
+def test_an_experiment_gives_a_ceiling_and_no_setting():
+    found = tuned(FakeRunner(costs(cached_batch=0.25)), experiments="cached_batch,no_metrics")
+    assert not found.settings
+    assert [each.speedup for each in found.ceilings] == pytest.approx([4, 1])
+
+
+@pytest.mark.parametrize("slowdown, least, most", [(1.0, 0, 10), (1.25, 190, 200)])
+def test_the_gate_on_runs_that_differ_by_up_to_a_third(slowdown, least, most):
+    draw, failed = random.Random(0).lognormvariate, 0
+    for _ in range(200):
+        runner = FakeRunner(lambda s: 10 * draw(0, 0.08) * (slowdown if s else 1))
+        sides = (Contender(Command([]), Order(settings=s), 10) for s in ({}, {"threads": 1}))
+        rounds = Rounds(*sides)
+        rounds.play(runner, lambda so_far: is_undecided(so_far, 0.1))
+        failed += rounds.speedup.value < 1 / 1.1 and rounds.speedup.high < 1
+    assert least <= failed <= most
+    assert [bool(order.settings) for order in runner.orders[:4]] == [False, True, True, False]

@@ -60,7 +60,7 @@ class Attempt:
 
     outputs: list[Any]
     losses: list[float]
-    updates: dict[str, Any]
+    updates: dict[tuple[int, str], Any]
     """The change of each weight, by its number and its path."""
 
 
@@ -72,8 +72,10 @@ class LoaderEvidence:
     distinct_batches: int
     distinct_draws: int | None = None
     """How many different answers it gave when it was asked for one batch again and again."""
-    differs_from_plain: bool = False
-    """Whether a loader that draws nothing gave other batches than it gives with no workers."""
+    mixes_up: bool = False
+    """Whether work that ran at the same time gave other results than it gives in turn."""
+    shuffles: bool = False
+    is_stream: bool = False
     epoch_samples: int | None = None
     """Counted only for a stream, and only if its epoch is short."""
 
@@ -84,7 +86,10 @@ class Evidence:
 
     attempts: list[Attempt]
     """Two from the same start, which differ only if something random is still on."""
-    loader: LoaderEvidence | None
+    loaders: dict[str, LoaderEvidence]
+    """By the name of the call's argument. Arrays and generators, which no setting reaches, have none."""
+    nudged: Attempt | None = None
+    """The baseline's attempt from weights that are off by a rounding error."""
 
 
 def read_json(path: Path) -> Any:

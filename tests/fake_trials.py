@@ -52,8 +52,10 @@ class FakeRunner:
         run.timing = Timing(step, 1.5, self.start(settings), 0, True, False)
         run.ticks, run.timed_after_seconds = [Tick(1, self.start(settings) - 4)], RUN_SECONDS
         if jobs(run).start_file:
-            attempt = Attempt([np.full(3, self.outputs(settings))], [1.0], {"w": np.ones((2, 2))})
-            run.evidence = Evidence([attempt, attempt], None)
+            attempt = Attempt(
+                [np.full(3, self.outputs(settings))], [1.0], {(0, "w"): np.ones((2, 2))}
+            )
+            run.evidence = Evidence([attempt, attempt], {})
         return run
 
 

@@ -33,6 +33,8 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from kerasprof.config.schema import load_config
+    from kerasprof.hooks.applying import pin
+    from kerasprof.settings.reading import read_settings
 
     command = script_of(arguments)
     options = {name: value for name in _OPTIONS if (value := getattr(arguments, name))}
@@ -41,7 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.no_profile and (options or arguments.config):
         raise KerasProfError("With --no-profile there is no profile to configure. Leave one out.")
     if arguments.settings is not None:
-        kerasprof.apply(arguments.settings)
+        pin(read_settings(arguments.settings))
     if arguments.no_profile:
         return run_script(command)
     # Checked before the script starts, and found from here even if it changes directory.

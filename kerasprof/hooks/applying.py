@@ -40,8 +40,7 @@ def apply(settings: Any) -> None:
 
     given = read_settings(settings)
     new = {n: v for n, v in given.items() if n not in _pinned and _applied.get(n) != v}
-    if backend := new.get("backend"):
-        _check_installed(backend)
+    _check_installed(new)
     if late := [name for name, value in new.items() if _is_too_late(name, value)]:
         raise KerasProfError(
             f"It is too late to set {' and '.join(late)}, as Keras or its backend is imported "
@@ -53,12 +52,13 @@ def apply(settings: Any) -> None:
 
 def pin(settings: Settings) -> None:
     """Apply checked settings that also win over any `apply` of the script's own."""
+    _check_installed(settings)
     _pinned.update(settings)
     _put_on(settings)
 
 
-def _check_installed(backend: str) -> None:
-    if importlib.util.find_spec(backend) is None:
+def _check_installed(settings: Settings) -> None:
+    if (backend := settings.get("backend")) and importlib.util.find_spec(backend) is None:
         raise KerasProfError(
             f"The settings ask for the backend {backend}, which isn't installed. "
             f"Run `pip install {backend}`, or remove that setting."

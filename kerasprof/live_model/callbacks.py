@@ -1,5 +1,9 @@
 """What a call's callbacks do: which act on every batch, and which are sure to write nothing."""
 
+import dis
+import inspect
+import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -35,6 +39,11 @@ def _name_in_keras(callback: Any) -> str | None:
     return name if type(callback) is getattr(keras.callbacks, name, None) else None
 
 
+def name_of(callback: Any) -> str:
+    is_ours = type(callback).__module__.startswith("kerasprof.")
+    return "KerasProfiler" if is_ours else type(callback).__name__
+
+
 def writes_nothing(callback: Any) -> bool:
     return _name_in_keras(callback) in _WRITING_NOTHING
 
@@ -64,4 +73,36 @@ def _is_indifferent(callback: Any) -> bool:
     name = _name_in_keras(callback)
     if name in _FREQUENCIES:
         return bool(getattr(callback, _FREQUENCIES[name], None) == "epoch")
-    return name == "ProgbarLogger" or type(callback).__module__.startswith("kerasprof.")
+    return name == "ProgbarLogger" or name_of(callback) == "KerasProfiler"
+
+
+def attributes_set_by(callbacks: list[Any], model: Any) -> tuple[str, ...]:
+    """The plain numbers of the model that the code of the user's callbacks assigns to.
+
+    A compiled step keeps the values that they had when it was compiled, and an eager one doesn't.
+    """
+    parts = [*model._flatten_layers(), *keras.tree.flatten(getattr(model, "loss", None))]
+    plain = {
+        name
+        for part in parts
+        for name, value in getattr(part, "__dict__", {}).items()
+        if isinstance(value, int | float) and not name.startswith("stop_")
+    }
+    holders = [each for callback in callbacks for each in (callback, *type(callback).__mro__)]
+    functions = [f for holder in holders for f in vars(holder).values() if inspect.isfunction(f)]
+    own = [f for f in functions if (f.__module__ or "").split(".")[0] not in ("keras", "kerasprof")]
+    return tuple(sorted(plain & {name for function in own for name in _assigned_by(function)}))
+
+
+def _assigned_by(function: Any) -> Iterator[Any]:
+    """The attributes that it sets on anything but its own `self`."""
+    for before, instruction in itertools.pairwise(dis.get_instructions(function)):
+        holder = (
+            before.argval[-1]
+            if isinstance(before.argval, tuple) and before.argval
+            else before.argval
+        )
+        if instruction.opname == "STORE_ATTR" and holder != "self":
+            yield instruction.argval
+    if "setattr" in function.__code__.co_names:
+        yield from function.__code__.co_consts

@@ -28,6 +28,11 @@ class Situation:
     epochs: int = 1
     fixed_steps: dict[str, int] = field(default_factory=dict)
     """Those of `steps_per_epoch`, `validation_steps` and `steps` that the script gave."""
+    earlier_steps: dict[str, int] = field(default_factory=dict)
+    """The same numbers in the script's earlier calls, each by its description."""
+    may_stop_early: bool = False
+    steered_attributes: tuple[str, ...] = ()
+    """The plain numbers of the model that a callback changes."""
     batch_callbacks: tuple[str, ...] = ()
     """The script's callbacks that act on every batch."""
     dropped_callbacks: tuple[str, ...] = ()
@@ -48,3 +53,9 @@ class Situation:
     def stages(self) -> list[str]:
         """The stages of a `tf.data` pipeline, from its end."""
         return self.loader.get("pipeline", "").split(",")
+
+    @property
+    def reads_python_once(self) -> bool:
+        """Whether a step keeps the Python values that it was compiled with."""
+        is_traced = self.backend == "tensorflow" or (self.backend == "jax" and self.jit_compile)
+        return is_traced and not self.run_eagerly

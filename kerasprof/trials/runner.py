@@ -231,7 +231,9 @@ class _Watch:
         """A run that was timed and then lost its jobs still counts as timed."""
         if self.run.timing:
             ending = Ending.DONE
-            self.run.failed_jobs = dict.fromkeys(("profile", "evidence"), f"the trial {problem}")
+            self.run.failed_jobs = dict.fromkeys(
+                ("profile", "loader", "replay"), f"the trial {problem}"
+            )
         self.run.ending, self.run.problem = ending, problem
 
 

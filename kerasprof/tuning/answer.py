@@ -84,7 +84,7 @@ def _trial_table(found: Findings) -> Table:
         figures = {"samples_per_second": trial.samples_per_second, "speedup": trial.speedup}
         rows.append(row | figures if trial.speedup else row)
         if trial.settings and trial.reason:
-            notes.append(f"{row['settings']}: {trial.reason}.")
+            notes.append(f"{row['settings']}: {trial.reason.rstrip('.')}.")
     if found.trials[0].samples_per_second is None:
         notes.append("? samples/s unknown: the size of a batch could not be read.")
     rows[0]["verdict"] = ""
@@ -96,6 +96,10 @@ def _gain(found: Findings) -> list[str]:
     if found.speedup_low is None:
         return [
             f"Stopped early. The best so far is {times(found.speedup)} as fast, which is not confirmed."
+        ]
+    if not found.rounds and found.was_over_budget and not found.was_interrupted:
+        return [
+            f"The budget ran out before a gain was confirmed, so raise it. A step takes {before}."
         ]
     if not found.rounds:
         opening = "Stopped early. Nothing had helped" if found.was_interrupted else "Nothing helped"
@@ -126,7 +130,7 @@ def _payoff(found: Findings) -> list[str]:
 def _ceiling(ceiling: Ceiling) -> str:
     name = EXPERIMENTS[ceiling.experiment]
     if ceiling.speedup is None:
-        return f"? {name}, the speed is unknown: {ceiling.reason}."
+        return f"? {name}, the speed is unknown: {ceiling.reason.rstrip('.')}."
     return (
         f"{name}, steps are a further {times(ceiling.speedup)} as fast ({times(ceiling.speedup_low)} "
         f"to {times(ceiling.speedup_high)}). That is a ceiling, and not a setting."

@@ -7,20 +7,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kerasprof.host.limits import allowed_cores, cpu_quota
-from kerasprof.settings.knob import Level, Place, Settings
-from kerasprof.settings.knobs import KNOBS, at, in_order
+from kerasprof.settings.knob import Settings
+from kerasprof.settings.knobs import KNOBS, in_order
 from kerasprof.settings.situation import Situation
-from kerasprof.trial_files import Jobs, Order
+from kerasprof.trial_files import Evidence, Jobs, Order
 from kerasprof.trials.command import Command
 from kerasprof.trials.rounds import profile_steps
 from kerasprof.trials.run import Ending, Run
 from kerasprof.trials.runner import Runner
-from kerasprof.tuning import sameness
+from kerasprof.tuning.checking import Checker
 from kerasprof.tuning.config import TuneConfig
-from kerasprof.tuning.result import Trial, Verdict
+from kerasprof.tuning.result import OUT_OF_BUDGET, Trial, Verdict
 
 NOTICEABLE = 1.06
 """A smaller ratio between a few runs is taken for noise."""
+CACHE = "compilation_cache"
 _CLOSE_CALL = 1.3
 
 
@@ -73,8 +74,8 @@ class Bench:
         )
         self.baseline = Candidate({}, [self.first], self.first.batch_size or 1.0, is_checked=True)
         self.candidates = [self.baseline]
-        self._attempts = list(self.first.evidence.attempts) if self.first.evidence else []
-        self._sound_loaders: list[Settings] = [{}]
+        own = self.situation(self.baseline)
+        self.checker = Checker(self.first, own, config.allow, self._replay_baseline)
 
     def order(self, candidate: Candidate) -> Order:
         return dataclasses.replace(self.config.call, settings=candidate.settings)
@@ -132,18 +133,14 @@ class Bench:
         return candidate.rejection is not None
 
     def _run(self, candidate: Candidate, rival: Candidate) -> None:
-        loader = at(Place.LOADER, candidate.settings) | at(Place.PIPELINE, candidate.settings)
-        is_new_loader, needs_check = loader not in self._sound_loaders, False
+        is_new_loader = self.checker.is_new_loader(candidate.settings)
 
         def jobs(run: Run) -> Jobs:
-            nonlocal needs_check
             candidate.batch_size = run.batch_size or self.baseline.batch_size
-            needs_check = (
-                is_new_loader or run.step_ms / candidate.batch_size < self.baseline.sample_ms
-            )
-            if needs_check and self._attempts:
-                return Jobs(start_file=self._start_file, check_loader=is_new_loader)
-            return Jobs()
+            is_ahead = run.step_ms / candidate.batch_size < self.baseline.sample_ms
+            candidate.is_checked = is_ahead or is_new_loader or CACHE in candidate.settings
+            check = Jobs(start_file=self._start_file, check_loader=is_new_loader)
+            return check if candidate.is_checked else Jobs()
 
         # A larger batch makes a longer step, and that is no loss.
         is_alike = candidate.settings.get("batch_size") == rival.settings.get("batch_size")
@@ -153,17 +150,9 @@ class Bench:
             self._reject_for_ending(candidate, run)
             return
         candidate.runs.append(run)
-        if needs_check and self._attempts:
-            self._check(candidate, run)
-        elif needs_check and self._needs_proof(loader):
-            candidate.reject(Verdict.SKIPPED, "it can't be checked against the baseline")
-        candidate.is_checked = needs_check
-        if candidate.is_usable:
-            self._sound_loaders.append(loader)
-
-    def _needs_proof(self, loader_settings: Settings) -> bool:
-        """Where the baseline gave no evidence, only what is unlikely to change results is kept."""
-        return bool(loader_settings) or self.config.allow is Level.EXACT
+        if candidate.is_checked and (objection := self.checker.objection(candidate.settings, run)):
+            candidate.reject(*objection)
+        run.evidence = None  # It is as large as the model.
 
     def _reject_for_ending(self, candidate: Candidate, run: Run) -> None:
         backend = candidate.settings.get("backend")
@@ -172,7 +161,7 @@ class Bench:
         )
         candidate.last_lines = run.last_lines
         if run.ending is Ending.OVER_BUDGET:
-            candidate.reject(Verdict.SKIPPED, "the budget ran out")
+            candidate.reject(Verdict.SKIPPED, OUT_OF_BUDGET)
         elif not has_worked and not run.ticks and run.ending in (Ending.CRASHED, Ending.NO_CALL):
             why = run.error_line or f"it {run.problem}"
             candidate.reject(Verdict.SKIPPED, f"the script doesn't run on {backend}: {why}")
@@ -180,68 +169,13 @@ class Bench:
             error = run.error_line if run.ending is Ending.CRASHED else ""
             candidate.reject(Verdict.FAILED, f"it {run.problem}{': ' * bool(error)}{error}")
 
-    def _check(self, candidate: Candidate, run: Run) -> None:
-        own, seen, evidence = self.situation(self.baseline), run.situation, run.evidence
-        assert seen is not None and self.first.evidence is not None
-        if evidence is None:
-            why = run.failed_jobs.get("evidence")
-            return candidate.reject(Verdict.FAILED, f"its results could not be checked: {why}")
-        level = self._level(candidate)
-        why = ""
-        if seen.epoch_batches != own.epoch_batches and "batch_size" not in candidate.settings:
-            why = f"an epoch has {seen.epoch_batches} batches in place of {own.epoch_batches}"
-        if not why and evidence.loader and (reference := self.first.evidence.loader):
-            is_stream = own.loader.get("loader_is_stream") == "true"
-            reads_all = is_stream and not own.fixed_steps.keys() - {"validation_steps"}
-            has_workers = bool(at(Place.LOADER, candidate.settings))
-            loader_level = level if has_workers else max(level, Level.ROUNDING)
-            why = sameness.why_batches_differ(reference, evidence.loader, loader_level, reads_all)
-
-        def compare() -> str:
-            return sameness.why_numbers_differ(
-                self._attempts, evidence.attempts, level, self._is_coarse
-            )
-
-        if not why and (why := compare()) and self._replay_baseline():
-            why = compare()
-        run.evidence = None  # It is as large as the model.
-        return candidate.reject(Verdict.CHANGED_RESULTS, why) if why else None
-
-    def _level(self, candidate: Candidate) -> Level:
-        """A trial gets the freedom that its own settings need, and no more."""
-        needed = max(KNOBS[name].level for name in candidate.settings)
-        return max(needed, min(self.config.allow, Level.ROUNDING))
-
-    @property
-    def _is_coarse(self) -> bool:
-        own = self.situation(self.baseline)
-        return own.has_gpu or "16" in own.dtype_policy
-
-    def _replay_baseline(self) -> bool:
-        """A model with a constant that is drawn anew in each process differs from itself too."""
-        if len(self._attempts) > 2 or not self.has_time_for(self.baseline):
-            return False
-        run = self.runner.run(
-            self.command,
-            self.config.call,
-            lambda run: Jobs(start_file=self._start_file),
-            reserve_seconds=self.reserve_seconds,
-        )
-        self._attempts += run.evidence.attempts if run.evidence else []
-        return run.evidence is not None
-
-    def doubt(self) -> str:
-        """What keeps the check of the results from being a full one, if anything does."""
-        if not self._attempts:
-            why = self.first.failed_jobs.get("evidence")
-            return f"Outputs and updates were not compared, as the baseline's could not be had ({why})."
-        noise = sameness.own_noise(self._attempts)
-        if sameness.exceeds(noise, sameness.tolerance(Level.ROUNDING, self._is_coarse)):
-            return (
-                "The model has randomness or state that could not be fixed. The baseline differs "
-                f"from itself by {max(noise):.2g} of its results, so only a larger change would show."
-            )
-        return ""
+    def _replay_baseline(self) -> Evidence | None:
+        if not self.has_time_for(self.baseline):
+            return None
+        jobs, reserve = Jobs(start_file=self._start_file), self.reserve_seconds
+        return self.runner.run(
+            self.command, self.config.call, lambda run: jobs, None, reserve
+        ).evidence
 
     def trial(self, candidate: Candidate) -> Trial:
         trial = Trial(candidate.settings, Verdict.NO_CHANGE, candidate.reason)

@@ -62,7 +62,7 @@ def load_tune_config(source: Any = None, **overrides: Any) -> TuneConfig:
         ),
         allow=allow,
         call=parse_call(given["call"]),
-        knobs=_knobs(given["knobs"], allow),
+        knobs=_knobs(given["knobs"], allow, overrides.get("knobs") is not None),
         are_knobs_named=given["knobs"] is not None,
         experiments=tuple(
             {_one_of(name, EXPERIMENTS, "experiment"): 0 for name in _names(given["experiments"])}
@@ -81,7 +81,8 @@ def _names(value: Any) -> list[Any]:
     return value.replace(",", " ").split() if isinstance(value, str) else as_list(value)
 
 
-def _knobs(given: Any, allow: Level) -> dict[str, list[Any] | None]:
+def _knobs(given: Any, allow: Level, are_asked_for: bool) -> dict[str, list[Any] | None]:
+    """A file's knobs are narrowed to the level. One that is asked for beside the level is an error."""
     if given is None:
         return {name: None for name, knob in KNOBS.items() if knob.level <= allow}
     chosen = {}
@@ -89,10 +90,10 @@ def _knobs(given: Any, allow: Level) -> dict[str, list[Any] | None]:
         given if isinstance(given, Mapping) else dict.fromkeys(_names(given))
     ).items():
         knob = knob_named(name)
-        if knob.level > allow:
+        if knob.level > allow and are_asked_for:
             raise KerasProfError(
                 f"{knob.name} may change more than the level {allow} allows. "
                 f"Give --allow {knob.level}, or leave it out."
             )
         chosen[knob.name] = None if values is None else [checked(knob, v) for v in _names(values)]
-    return chosen
+    return {name: values for name, values in chosen.items() if KNOBS[name].level <= allow}

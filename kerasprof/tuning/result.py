@@ -4,6 +4,8 @@ import enum
 from dataclasses import dataclass, field
 from typing import Any
 
+OUT_OF_BUDGET = "the budget ran out"
+
 
 class Verdict(enum.StrEnum):
     """What a trial showed, against the baseline."""
@@ -95,5 +97,7 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     was_interrupted: bool = False
+    was_over_budget: bool = False
+    """Whether the budget cut the search or its confirmation short."""
     logdir: str = ""
     version: int = 1

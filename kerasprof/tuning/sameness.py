@@ -12,6 +12,10 @@ from kerasprof.trial_files import Attempt, LoaderEvidence
 _FEWER_DISTINCT = 0.75
 """Random draws with few outcomes repeat by chance too, so only a clear fall counts."""
 _NOISE_MARGIN = 3
+_SPARSE_GRADIENTS = (
+    ". TensorFlow's optimizers square the gradient of each repeat of an id apart, and the other "
+    "backends square their sum. --allow training accepts that"
+)
 
 
 class Differences(NamedTuple):
@@ -22,11 +26,9 @@ class Differences(NamedTuple):
     updates: float
 
 
-_TOLERANCES = {
-    Level.EXACT: Differences(0, 0, 0),
-    Level.ROUNDING: Differences(1e-3, 1e-3, 0.1),
-    Level.TRAINING: Differences(0.1, 0.1, 0.7),
-}
+_EXACT = Differences(0, 0, 0)
+_ROUNDING = Differences(1e-3, 1e-3, 0.02)
+_TRAINING = Differences(0.1, 0.1, 0.7)
 _COARSE_ROUNDING = Differences(2e-2, 2e-2, 0.3)
 """For a baseline that computes in 16 bits or in TF32."""
 
@@ -40,20 +42,20 @@ def _apart(a: Any, b: Any, floor: float = 0.0) -> float:
     return float(distance / max(float(np.linalg.norm(a)), floor, 1e-30)) if distance else 0.0
 
 
-def _updates_apart(a: Sequence[Any], b: Sequence[Any], strictly: bool) -> float:
-    """The worst kernel, or the median of the other weights.
+def _updates_apart(a: Attempt, b: Attempt, strictly: bool) -> tuple[float, str]:
+    """The worst kernel, or the median of the other weights, with its path.
 
     Adam turns a gradient that is all rounding, as that of a bias before a normalization, into a
     full step. So no single bias decides, and a small update is measured against the typical one.
     """
-    sizes = [float(np.linalg.norm(each)) / np.sqrt(each.size) for each in a if each.size]
+    sizes = [np.linalg.norm(each) / np.sqrt(each.size) for each in a.updates.values() if each.size]
     typical = statistics.median(sizes) if sizes and np.isfinite(sizes).all() else 0.0
-    kernels: list[float] = [0.0]
-    others: list[float] = []
-    for ours, theirs in zip(a, b, strict=True):
+    kernels: list[tuple[float, str]] = []
+    others: list[tuple[float, str]] = []
+    for ((_, path), ours), theirs in zip(a.updates.items(), b.updates.values(), strict=True):
         apart = _apart(ours, theirs, floor=typical * np.sqrt(ours.size))
-        (kernels if ours.ndim > 1 or strictly else others).append(apart)
-    return max(*kernels, statistics.median_low(others or [0.0]))
+        (kernels if ours.ndim > 1 or strictly else others).append((apart, path))
+    return max([*kernels, sorted(others)[(len(others) - 1) // 2] if others else (0.0, "")])
 
 
 def differences(a: Attempt, b: Attempt, strictly: bool = False) -> Differences:
@@ -63,12 +65,18 @@ def differences(a: Attempt, b: Attempt, strictly: bool = False) -> Differences:
     return Differences(
         outputs=max(map(_apart, a.outputs, b.outputs), default=0.0),
         losses=_apart(a.losses, b.losses),
-        updates=_updates_apart([*a.updates.values()], [*b.updates.values()], strictly),
+        updates=_updates_apart(a, b, strictly)[0],
     )
 
 
-def tolerance(level: Level, is_coarse: bool) -> Differences:
-    return _COARSE_ROUNDING if is_coarse and level is Level.ROUNDING else _TOLERANCES[level]
+def rounding_tolerance(is_coarse: bool, sensitivity: Differences | None = None) -> Differences:
+    """`sensitivity` is how far a rounding error in its weights moved the baseline."""
+    if is_coarse:
+        return _COARSE_ROUNDING
+    limits = zip(_ROUNDING, sensitivity or _EXACT, _COARSE_ROUNDING, strict=True)
+    return Differences(
+        *(min(max(least, _NOISE_MARGIN * moved), most) for least, moved, most in limits)
+    )
 
 
 def own_noise(baseline: Sequence[Attempt]) -> Differences:
@@ -82,11 +90,11 @@ def exceeds(found: Differences, allowed: Differences) -> bool:
 
 
 def why_numbers_differ(
-    baseline: Sequence[Attempt], trial: Sequence[Attempt], level: Level, is_coarse: bool
+    baseline: Sequence[Attempt], trial: Sequence[Attempt], level: Level, rounding: Differences
 ) -> str:
     """Empty if they agree. Where the baseline differs from itself, a trial may differ by as much."""
     found = differences(baseline[0], trial[0], strictly=level is Level.EXACT)
-    allowed, rounding = tolerance(level, is_coarse), tolerance(Level.ROUNDING, is_coarse)
+    allowed = (_EXACT, rounding, _TRAINING)[level]
     if exceeds(own_noise(baseline[:2]), rounding) and not any(own_noise(trial)):
         return "the model does the same on each call, where the baseline's draws or counts anew"
     for what, apart, limit, noise in zip(
@@ -95,7 +103,12 @@ def why_numbers_differ(
         if apart > (limit if level is Level.EXACT else max(limit, _NOISE_MARGIN * noise)):
             if not np.isfinite(apart):
                 return f"the {what} have another shape, or are not finite"
-            return f"the {what} differ by {apart:.2g} of their size, where {limit:g} is allowed"
+            if what == "updates":
+                what += f" of {_updates_apart(baseline[0], trial[0], level is Level.EXACT)[1]}"
+            why = f"the {what} differ by {apart:.2g} of their size, where {limit:.2g} is allowed"
+            return why + _SPARSE_GRADIENTS * (
+                what.endswith("/embeddings") and level is Level.ROUNDING
+            )
     return ""
 
 
@@ -116,8 +129,12 @@ def why_batches_differ(
             f"the workers repeat each other's random draws: {draws} are distinct, where the "
             f"baseline has {own_draws}"
         )
-    if trial.differs_from_plain and not baseline.differs_from_plain:
-        return "the workers give other batches than the loader does alone"
+    if trial.mixes_up and not baseline.mixes_up:
+        return (
+            "the loader gives other batches when its work overlaps, as with a shared file or buffer"
+        )
+    if level is Level.EXACT and baseline.shuffles:
+        return "the loader shuffles, and with other workers it does so in another order"
     if level is Level.EXACT and own_draws and own_draws > 1:
         return "the loader draws at random, and its workers would draw in another order"
     if reads_whole_stream and baseline.epoch_samples is None:

@@ -8,6 +8,7 @@ from kerasprof.settings.knob import Knob, Place, Settings
 from kerasprof.settings.knobs import KNOBS
 from kerasprof.tuning.bench import NOTICEABLE, Bench, Candidate
 from kerasprof.tuning.payoff import pays
+from kerasprof.tuning.result import OUT_OF_BUDGET
 
 _WORTH_A_SECOND_LOOK = 1.3
 """A setting that changed nothing is tried again once others have made the step this much faster."""
@@ -138,7 +139,7 @@ class Search:
         bench, rival = self._bench, rival or base
         settings = self._moved(base, move)
         if not bench.tried(settings) and not bench.has_time_for(rival):
-            self.untried.update(dict.fromkeys(move, "the budget ran out"))
+            self.untried.update(dict.fromkeys(move, OUT_OF_BUDGET))
             return None, 0.0
         candidate = bench.attempt(settings, self.fastest if rival is base else rival)
         if candidate.rejection:

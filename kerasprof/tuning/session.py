@@ -9,16 +9,16 @@ from kerasprof.tables.units import duration, plural, times
 from kerasprof.trial_files import Jobs
 from kerasprof.trials.rounds import Contender, Rounds, profile_steps
 from kerasprof.trials.run import Run
-from kerasprof.tuning.bench import NOTICEABLE, Bench, Candidate
+from kerasprof.tuning.bench import CACHE, NOTICEABLE, Bench, Candidate
+from kerasprof.tuning.checking import loader_settings
 from kerasprof.tuning.layers import changed_layers, why_no_layers
 from kerasprof.tuning.payoff import Cost, paying_step, saved_seconds
-from kerasprof.tuning.result import Ceiling, Change, Findings, Verdict
+from kerasprof.tuning.result import OUT_OF_BUDGET, Ceiling, Change, Findings, Verdict
 from kerasprof.tuning.search import Search
 
 _ROUNDS, _MOST_ROUNDS, _EXPERIMENT_ROUNDS = 5, 10, 3
 _CONFIRMING_SHARE = 0.4
 """At most this much of the budget is held back from the search."""
-_CACHE = "compilation_cache"
 _LONG_COMPILE_SECONDS = 5
 
 
@@ -37,7 +37,9 @@ class TuneSession:
         bench = self._bench
         rounds = _ROUNDS + 1 + _EXPERIMENT_ROUNDS * len(bench.config.experiments)
         share = _CONFIRMING_SHARE * bench.config.limits.budget_seconds
-        bench.reserve_seconds = min(2 * rounds * bench.baseline.run_seconds, share)
+        one = bench.baseline.run_seconds
+        after_one_trial = max(bench.runner.seconds_left - 2 * one, 0)
+        bench.reserve_seconds = min(2 * rounds * one, share, after_one_trial)
         self._tell_trial(bench.baseline)
         self._search.run()
         bench.reserve_seconds = 0.0
@@ -87,21 +89,27 @@ class TuneSession:
             run = rounds.failure[1]
             return Ceiling(name, reason=run.error_line or f"it {run.problem}")
         return (
-            Ceiling(name, *rounds.speedup)
-            if rounds.played
-            else Ceiling(name, reason="the budget ran out")
+            Ceiling(name, *rounds.speedup) if rounds.played else Ceiling(name, reason=OUT_OF_BUDGET)
         )
 
     def _try_cache(self) -> None:
         """One run fills the cache, and the next shows what it saves."""
         bench, chosen = self._bench, self._chosen
-        if _CACHE not in bench.config.knobs or KNOBS[_CACHE].why_not(bench.situation(chosen)):
+        if CACHE not in bench.config.knobs:
             return
-        before = _first_steps_seconds(chosen.runs[0])
-        is_long = before > _LONG_COMPILE_SECONDS or bench.config.are_knobs_named
-        if not is_long or not bench.has_time_for(chosen, chosen):
+        before, why = (
+            _first_steps_seconds(chosen.runs[0]),
+            KNOBS[CACHE].why_not(bench.situation(chosen)),
+        )
+        if before < _LONG_COMPILE_SECONDS and not bench.config.are_knobs_named:
+            why = why or "compilation takes little time"
+        if not bench.has_time_for(chosen, chosen):
+            why = why or OUT_OF_BUDGET
+        self._search.untried.pop(CACHE, None)
+        if why:
+            self._search.untried[CACHE] = why
             return
-        cached = bench.attempt(chosen.settings | {_CACHE: True}, chosen)
+        cached = bench.attempt(chosen.settings | {CACHE: True}, chosen)
         if not cached.rejection and (again := bench.run_again(cached)).timing:
             saved = before - _first_steps_seconds(again)
             if saved > max(before / 3, 1):
@@ -129,7 +137,7 @@ class TuneSession:
             found.speedup_low = found.speedup_high = None
         elif best is not baseline:
             self._turn_down(best)
-        found.settings = chosen.settings | ({_CACHE: True} if self._cache_seconds else {})
+        found.settings = chosen.settings | ({CACHE: True} if self._cache_seconds else {})
         found.step_ms_before, found.step_ms_after = (
             Candidate({}, r).step_ms for r in (before, after)
         )
@@ -149,6 +157,13 @@ class TuneSession:
         dropped = *bench.situation(baseline).dropped_callbacks, *bench.first.earlier_dropped
         found.dropped_callbacks = list(dict.fromkeys(dropped))
         found.notes += [*self._notes(), *why_no_layers(runs)]
+        reasons = [*self._search.untried.values(), *(trial.reason for trial in found.trials)]
+        is_open = bool(
+            self._rounds and _needs_another_round(self._rounds) and not self._rounds.failure
+        )
+        found.was_over_budget = any(OUT_OF_BUDGET in why for why in reasons) or (
+            is_open and not found.was_interrupted
+        )
         found.seconds = bench.runner.seconds_used
 
     def _turn_down(self, best: Candidate) -> None:
@@ -163,7 +178,7 @@ class TuneSession:
             why = f"{plural(rounds.played, 'new round')} gave {value} ({low} to {high})"
             best.reject(Verdict.NO_CHANGE, f"{why}, which may be noise")
         else:
-            best.reason = "the budget ran out before it was confirmed"
+            best.reason = f"{OUT_OF_BUDGET} before it was confirmed"
         self._findings.notes.append(f"{in_words(best.settings)} looked faster, but {best.reason}.")
 
     def _change(self, name: str) -> Change:
@@ -180,9 +195,17 @@ class TuneSession:
     def _notes(self) -> list[str]:
         bench, settings = self._bench, self._findings.settings
         own, untried = bench.situation(bench.baseline), self._search.untried
-        notes = [bench.doubt()] * bool(settings)
+        notes = [bench.checker.doubt()] * bool(settings)
         if loose := [name for name in settings if KNOBS[name].level is Level.TRAINING]:
             notes.append(f"The training changes with {' and '.join(loose)}. Check the accuracy.")
+        elif leeway := bench.checker.leeway.get(repr(self._chosen.settings)):
+            notes.append(f"The training changes: {leeway}. Check the accuracy.")
+        if settings and own.may_stop_early:
+            notes.append("EarlyStopping may end the run sooner, and less time is saved then.")
+        if "steps_per_execution" in settings or loader_settings(settings):
+            notes.append("The settings reach the script's later calls too, which were not checked.")
+        if self._findings.was_interrupted and self._is_confirmed:
+            notes.append("Ctrl-C stopped this before its end.")
         if "backend" in settings:
             notes.append(
                 f"Validation, the dropped callbacks and the code after the call have not run on "
@@ -198,10 +221,10 @@ class TuneSession:
             notes.append(
                 "Other processes kept the machine busy, and the gain may differ on an idle one."
             )
-        if cut := [name for name, why in untried.items() if "budget" in why]:
+        if cut := [name for name, why in untried.items() if why == OUT_OF_BUDGET]:
             notes.append(f"The budget left no time for {', '.join(cut)}.")
         if bench.config.are_knobs_named:
-            idle = {n: why for n, why in untried.items() if n not in cut and n != _CACHE}
+            idle = {n: why for n, why in untried.items() if n not in cut}
             notes += [f"{name} was not tried, as {why}." for name, why in idle.items()]
         return [note for note in notes if note]
 

@@ -134,5 +134,5 @@ def _settings_file(tuning: Tuning) -> str:
             f"With these settings, warm steps were {times(tuning.speedup)[:-1]} times as fast."
         )
     else:
-        comment = "No setting made the warm steps faster."
+        comment = "No setting was shown to make the warm steps faster."
     return f"# {comment}\n{yaml.safe_dump(tuning.settings, sort_keys=False)}"

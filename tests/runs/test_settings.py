@@ -14,7 +14,7 @@ from kerasprof.hooks import overriding
 from kerasprof.hooks.trial import replaying
 from kerasprof.hooks.trial.call import TrialCall
 from kerasprof.hooks.trial.loading import loader_evidence
-from kerasprof.live_model.callbacks import acting_on_batches
+from kerasprof.live_model.callbacks import acting_on_batches, attributes_set_by
 from kerasprof.settings import setters
 from kerasprof.settings.grouping import batches_run
 from kerasprof.tuning.sameness import own_noise
@@ -81,7 +81,7 @@ def test_a_pipeline_gets_parallel_maps_and_a_queue(settings):
 
 def evidence_of(loader, **settings):
     with overriding._loader_with(settings, loader) as changed:
-        return loader_evidence(TrialCall("fit", None, None, {"x": changed}))
+        return loader_evidence(TrialCall("fit", None, None, {"x": changed}))["x"]
 
 
 @only_on("torch")
@@ -107,17 +107,51 @@ def test_workers_that_repeat_draws_or_a_whole_stream_show_in_the_evidence():
     assert noisy.num_workers == 0
 
 
-def test_threads_that_share_a_buffer_show_in_the_evidence():
-    class Sharing(Batches):
-        buffer = np.zeros((8, 32), "float32")
+def reader(is_shared):
+    """A noisy row from a file, whose position all threads may share."""
+    shared = {}
 
-        def __getitem__(self, index):
-            self.buffer[:] = index
-            time.sleep(0.005)
-            return (self.buffer.copy(),)
+    def read(index):
+        file = shared if is_shared else {}
+        file["position"] = index
+        time.sleep(0.005)
+        return (file["position"] + 0.01 * np.random.rand(8, 32)).astype("float32")
 
-    assert evidence_of(Sharing(12), workers=4).differs_from_plain
-    assert not evidence_of(Batches(12), workers=4).differs_from_plain
+    return read
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_threads_that_share_a_file_show_in_the_evidence(is_shared):
+    read = reader(is_shared)
+    rows = type("Rows", (Batches,), {"__getitem__": lambda self, index: (read(index),)})
+    assert evidence_of(rows(12), workers=4).mixes_up == is_shared
+
+
+@only_on("tensorflow")
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("function", ["numpy_function", "py_function"])
+def test_so_does_a_parallel_map(is_shared, function):
+    import tensorflow as tf
+
+    read, call = reader(is_shared), getattr(tf, function)
+    data = tf.data.Dataset.range(20).map(lambda i: call(lambda i: read(int(i)), [i], "float32"), 4)
+    assert evidence_of(data).mixes_up == is_shared
+
+
+def test_a_number_that_a_callback_sets_in_a_layer_is_found():
+    class Anneal(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            self.units = epoch
+            self.model.layers[0].beta *= 0.5
+            self.model.stop_training = epoch > 5
+
+    model = mlp()
+    vars(model.layers[0]).update(beta=1.0, gamma=1.0)
+    setter = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(model, "gamma", 0))
+    assert attributes_set_by([Anneal(), setter, keras.callbacks.History()], model) == (
+        "beta",
+        "gamma",
+    )
 
 
 def test_a_replay_has_nothing_random_and_starts_from_the_given_state(settings):
@@ -134,7 +168,9 @@ def test_a_replay_has_nothing_random_and_starts_from_the_given_state(settings):
     model.compile(keras.optimizers.SGD(0.1), "mse")
     (x, y), snapshot = data_for(model, 4), replaying.Snapshot()
     model.fit(x, y, epochs=3, verbose=0, callbacks=[snapshot])
-    attempts = replaying.replay(model, replaying.Start(snapshot.values, [(x, y)]), trains=True)
+    attempts = replaying.replay(
+        TrialCall("fit", keras.Model.fit, model, {}), replaying.Start(snapshot.values, [(x, y)])
+    )
 
     (kernel, bias), inputs = snapshot.values[0], x.reshape(4, 4) + 0.5
     errors = inputs @ kernel + bias - y

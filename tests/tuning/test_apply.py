@@ -16,11 +16,12 @@ model = keras.Sequential([keras.Input((1,))])
 model.compile(steps_per_execution=2)
 print(keras.backend.backend(), tf.config.threading.get_intra_op_parallelism_threads())
 print(_pywrap_util_port.IsMklEnabled(), model.steps_per_execution)
+kerasprof.apply({"backend": "jax", "steps_per_execution": 9})
 try:
-    kerasprof.apply({"backend": "jax", "steps_per_execution": 9})
+    kerasprof.apply({"compilation_cache": True, "run_eagerly": True})
 except kerasprof.KerasProfError as error:
     model.compile()
-    print(model.steps_per_execution, error)
+    print(model.steps_per_execution, model.run_eagerly, error)
 """
 
 FAULTS = """
@@ -48,7 +49,9 @@ def test_settings_win_over_a_script_and_a_late_one_changes_nothing():
     printed = python(
         "-m", "kerasprof", "run", "--settings", "tuned.yaml", "--no-profile", "train.py"
     )
-    assert printed.startswith("tensorflow 1\nFalse 4\n4 It is too late to set backend")
+    assert printed.startswith(
+        "tensorflow 1\nFalse 4\n4 False It is too late to set compilation_cache"
+    )
     assert not Path("logs").exists()
 
 

@@ -35,6 +35,11 @@ def test_a_level_takes_in_the_knobs_of_those_below():
     exact, rounding, training = (set(load_tune_config(allow=str(level)).knobs) for level in Level)
     assert "workers" in exact and "backend" in rounding - exact
     assert training - rounding == {"tf32", "dtype_policy", "batch_size"}
+    assert set(load_tune_config("quick", allow="exact").knobs) == {
+        "workers",
+        "num_workers",
+        "prefetch",
+    }
 
 
 @pytest.mark.parametrize(

@@ -88,6 +88,7 @@ def test_the_budget_is_kept(budget):
     found = tuned(runner)
     assert runner.seconds_used <= budget
     assert found.settings == ({"backend": "jax"} if budget > 15 else {})
+    assert ("The budget ran out before" in words(found)) == (budget == 15)
     assert ("The budget left no time" in words(found)) == (budget < 200)
 
 
@@ -129,6 +130,9 @@ def test_other_results_lose_however_fast():
     assert (
         not found.settings and verdict == "changed_results" and "outputs differ by 0.01" in reason
     )
+    runner.seconds_used = 0
+    allowed = tuned(runner, allow="training", knobs="backend")
+    assert allowed.settings == {"backend": "jax"} and "Check the accuracy" in words(allowed)
 
 
 def test_a_baseline_that_differs_from_itself_rejects_nobody_and_says_so():
@@ -142,6 +146,12 @@ def test_a_baseline_that_differs_from_itself_rejects_nobody_and_says_so():
     [
         ({"fixed_steps": {"steps_per_epoch": 10}}, [32], {}, "32 updates in place of 10"),
         ({"fixed_steps": {"validation_steps": 7}}, [8], {}, "8 batches in place of 7"),
+        (
+            {"earlier_steps": {"steps=3 of an earlier predict": 3}},
+            [2],
+            {},
+            "4 batches in place of 3",
+        ),
         ({"batch_callbacks": ("Decay",)}, None, {}, "Decay would be called less often"),
         (
             {"fixed_steps": {"steps_per_epoch": 100, "validation_steps": 60}},
@@ -156,6 +166,12 @@ def test_grouping_must_keep_the_updates_and_the_callbacks(situation, values, set
     found = tuned(runner, knobs={"steps_per_execution": values})
     assert found.settings == settings and reason in found.trials[1].reason
     assert found.trials[1].verdict == ("faster" if settings else "changed_results")
+
+
+def test_an_eager_step_stays_eager_where_a_callback_changes_a_layers_number():
+    runner = FakeRunner(costs(run_eagerly=0.1), run_eagerly=True, steered_attributes=("beta",))
+    verdict, reason = verdict_of(tuned(runner, knobs="run_eagerly"), run_eagerly=False)
+    assert verdict == "changed_results" and "a callback sets beta" in reason
 
 
 def test_compile_time_is_counted():

@@ -4,17 +4,33 @@ import copy
 import inspect
 import itertools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
 
 from kerasprof.hooks.overriding import METHODS, fixed_steps, is_arrays
-from kerasprof.live_model.callbacks import acting_on_batches, members_of, writes_nothing
+from kerasprof.live_model.callbacks import (
+    acting_on_batches,
+    attributes_set_by,
+    members_of,
+    name_of,
+    writes_nothing,
+)
 from kerasprof.live_model.loaders import describe_loader, queue_batches
 from kerasprof.settings.situation import Situation
 
 _KEPT_BATCHES = 3
 _DEFAULT_BATCH_SIZE = 32
+
+
+@dataclass
+class ScriptFacts:
+    """What a script has done around the timed call. A setting reaches its earlier calls too."""
+
+    lines: dict[str, str] = field(default_factory=dict)
+    earlier_steps: dict[str, int] = field(default_factory=dict)
+    earlier_batch_callbacks: list[str] = field(default_factory=list)
 
 
 class TrialCall:
@@ -32,7 +48,13 @@ class TrialCall:
 
     @property
     def dropped_callbacks(self) -> list[str]:
-        return [type(each).__name__ for each in self._own_callbacks if not writes_nothing(each)]
+        return [name_of(each) for each in self._own_callbacks if not writes_nothing(each)]
+
+    def add_to(self, script: ScriptFacts) -> None:
+        """Note this call as an earlier one."""
+        for name, steps in fixed_steps(self.arguments).items():
+            script.earlier_steps[f"{name}={steps} of an earlier {self.method}"] = steps
+        script.earlier_batch_callbacks += acting_on_batches(self._own_callbacks, self.kind)
 
     @property
     def waits_for_each_step(self) -> bool:
@@ -54,16 +76,25 @@ class TrialCall:
             arguments["validation_freq"] = []
         self._function(self.model, **arguments)
 
+    def fit_one_batch(self, batch: Any) -> dict[str, list[float]]:
+        """The step gets the batch in its own structure, which `train_on_batch` would change."""
+        if isinstance(batch, tuple | list) and len(batch) == 1:
+            data = {"x": (tuple(each) for each in [batch] * 2), "steps_per_epoch": 1}
+        else:
+            x, y, weights = keras.utils.unpack_x_y_sample_weight(batch)
+            data = {"x": x, "y": y, "sample_weight": weights, "batch_size": samples_in(batch)}
+        return self._function(self.model, **data, shuffle=False, verbose=0).history
+
     def stop(self) -> None:
         flag = {"fit": "training", "evaluate": "evaluating", "predict": "predicting"}[self.method]
         setattr(self.model, f"stop_{flag}", True)
 
-    def situation(self, epoch_batches: int | None, lines: dict[str, str]) -> Situation:
+    def situation(self, epoch_batches: int | None, script: ScriptFacts) -> Situation:
         model, arguments, x = self.model, self.arguments, self.arguments.get("x")
         blockers = (
             type(each).__name__ for each in model._flatten_layers() if not each.supports_jit
         )
-        fixed = fixed_steps(arguments)
+        fixed, acting = fixed_steps(arguments), acting_on_batches(self._own_callbacks, self.kind)
         loader, size, mean_size = describe_loader(x), None, None
         if is_arrays(x):
             loader, size = {"source": "arrays"}, arguments.get("batch_size") or _DEFAULT_BATCH_SIZE
@@ -85,9 +116,14 @@ class TrialCall:
             epoch_batches=epoch_batches and int(epoch_batches),
             epochs=int(arguments.get("epochs", 1) - arguments.get("initial_epoch", 0)),
             fixed_steps=fixed,
-            batch_callbacks=acting_on_batches(self._own_callbacks, self.kind),
+            batch_callbacks=(*dict.fromkeys([*acting, *script.earlier_batch_callbacks]),),
             dropped_callbacks=tuple(dict.fromkeys(self.dropped_callbacks)),
-            lines=lines,
+            steered_attributes=attributes_set_by(self._own_callbacks, model),
+            may_stop_early=any(
+                isinstance(c, keras.callbacks.EarlyStopping) for c in self._own_callbacks
+            ),
+            earlier_steps=script.earlier_steps,
+            lines=script.lines,
         )
 
     def _array_samples(self) -> int:

@@ -14,6 +14,7 @@ from keras.src.trainers.data_adapters import get_data_adapter
 
 from kerasprof.hooks.overriding import data_loader_with
 from kerasprof.hooks.trial.call import TrialCall, samples_in
+from kerasprof.hooks.trial.races import OverlappingCalls, are_mixed_up, leaves_of
 from kerasprof.live_model.loaders import describe_loader
 from kerasprof.trial_files import LoaderEvidence
 
@@ -49,28 +50,37 @@ def _take(adapter: Any, count: int) -> list[Any]:
 
 
 def _fingerprint(batch: Any) -> bytes:
-    leaves = (leaf for leaf in keras.tree.flatten(batch) if leaf is not None)
-    plain = [leaf.tobytes() if leaf.dtype != object else leaf.tolist() for leaf in leaves]
+    plain = [
+        leaf.tobytes() if leaf.dtype != object else repr(leaf.tolist()) for leaf in leaves_of(batch)
+    ]
     return hashlib.sha256(pickle.dumps(plain)).digest()
 
 
-def loader_evidence(call: TrialCall) -> LoaderEvidence | None:
-    """`None` for arrays and generators, which no setting reaches."""
-    loader = call.arguments["x"]
+def loader_evidence(call: TrialCall) -> dict[str, LoaderEvidence]:
+    shuffles = call.method == "fit" and bool(call.arguments.get("shuffle", True))
+    return {
+        name: _evidence_of(call.arguments[name], shuffles and name == "x")
+        for name in ("x", "validation_data")
+        if describe_loader(call.arguments.get(name))
+    }
+
+
+def _evidence_of(loader: Any, keras_shuffles: bool) -> LoaderEvidence:
     described = describe_loader(loader)
-    if not described:
-        return None
-    batches = _take(get_data_adapter(loader), _BATCHES)
-    prints = [*map(_fingerprint, batches)]
-    found = LoaderEvidence(len(batches), len(set(prints)))
+    with OverlappingCalls(described["source"] == "tf.data") as overlapping:
+        batches = _take(get_data_adapter(loader), _BATCHES)
+    found = LoaderEvidence(len(batches), len({*map(_fingerprint, batches)}))
+    found.mixes_up = overlapping.mixed_up
     if described.get("loader_is_stream") == "true":
-        found.epoch_samples = _count_samples(loader)
+        found.is_stream, found.epoch_samples = True, _count_samples(loader)
     elif described["source"] == "DataLoader":
         found.distinct_draws = _distinct_draws(_repeating_data_loader(loader))
+        found.shuffles = type(loader.sampler).__name__ != "SequentialSampler"
     elif described["source"] == "PyDataset":
         found.distinct_draws = _distinct_draws(_Indexed(loader, [0] * _DRAWS_AN_EPOCH))
-        if described["loader_workers"] not in ("0", "1") or described["loader_processes"] == "true":
-            found.differs_from_plain = _workers_change_batches(loader, len(batches))
+        found.shuffles = keras_shuffles
+        if loader.workers > 1 or described["loader_processes"] == "true":
+            found.mixes_up = _workers_mix_up(loader, len(batches))
     return found
 
 
@@ -99,16 +109,11 @@ def _distinct_draws(loader: Any) -> int:
     return len({_fingerprint(batch) for _ in range(2) for batch in _take(adapter, _DRAWS_AN_EPOCH)})
 
 
-def _workers_change_batches(dataset: Any, count: int) -> bool:
-    """Threads that share a buffer, a file or a cursor mix their batches up."""
-
-    def prints(loader: Any) -> list[bytes]:
-        return [*map(_fingerprint, _take(get_data_adapter(loader), count))]
-
+def _workers_mix_up(dataset: Any, count: int) -> bool:
     plain, with_workers = (_Indexed(dataset, list(range(count))) for _ in range(2))
     plain.workers, plain.use_multiprocessing = 1, False
-    expected = prints(plain)
-    return prints(with_workers) != expected and prints(plain) == expected
+    loaders = with_workers, plain, plain
+    return are_mixed_up(*(_take(get_data_adapter(loader), count) for loader in loaders))
 
 
 def _count_samples(loader: Any) -> int | None:

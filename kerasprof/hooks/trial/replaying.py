@@ -9,10 +9,12 @@ from typing import Any
 import keras
 import numpy as np
 
+from kerasprof.hooks.trial.call import TrialCall
 from kerasprof.patches import Patches
 from kerasprof.trial_files import Attempt
 
 _RATES = ("rate", "dropout", "recurrent_dropout")
+_NUDGE = 1e-6
 
 _patches = Patches()
 
@@ -51,41 +53,56 @@ def _state(model: Any) -> list[list[Any]]:
 
 
 def _array(value: Any) -> np.ndarray:
-    return np.array(keras.ops.convert_to_numpy(value))
+    return np.array(value if isinstance(value, np.ndarray) else keras.ops.convert_to_numpy(value))
 
 
-def replay(model: Any, start: Start, trains: bool) -> list[Attempt]:
+def replay(call: TrialCall, start: Start) -> list[Attempt]:
     """Two attempts. The model is of no use afterwards."""
-    _turn_randomness_off(model)
-    model.train_function = model.predict_function = None
+    _turn_randomness_off(call.model)
+    call.model.train_function = call.model.predict_function = None
     if keras.backend.backend() == "jax":
         sys.modules["jax"].clear_caches()
-    model.steps_per_execution = 1
-    return [_attempt(model, start, trains) for _ in range(2)]
+    call.model.steps_per_execution = 1
+    return [_attempt(call, start) for _ in range(2)]
 
 
-def _attempt(model: Any, start: Start, trains: bool) -> Attempt:
+def nudged_replay(call: TrialCall, start: Start) -> Attempt:
+    """After `replay`. In a deep model, a rounding error can switch a ReLU and move many gradients."""
+    noise = np.random.default_rng(0).standard_normal
+    weights = [
+        (value * (1 + _NUDGE * noise(value.shape))).astype(value.dtype)
+        if value.dtype.kind == "f"
+        else value
+        for value in start.values[0]
+    ]
+    return _attempt(call, Start([weights, *start.values[1:]], start.batches))
+
+
+def _attempt(call: TrialCall, start: Start) -> Attempt:
+    """Each batch makes one update from the same start, so no rounding error grows from step to step."""
+    model, attempt, trains = call.model, Attempt([], [], {}), call.method == "fit"
+    _restore(model, start)
+    # A model with a `train_step` of its own needn't have a `call`.
+    with contextlib.suppress(*[NotImplementedError] * trains):
+        outputs = model.predict_on_batch(keras.utils.unpack_x_y_sample_weight(start.batches[0])[0])
+        attempt.outputs = [*map(_floats, keras.tree.flatten(outputs))]
+    for batch in start.batches if trains else ():
+        _restore(model, start)
+        logs = call.fit_one_batch(batch)
+        attempt.losses += [float(logs[name][0]) for name in sorted(logs) if name.endswith("loss")]
+        for number, (weight, before) in enumerate(zip(model.weights, start.values[0], strict=True)):
+            key = number, weight.path
+            attempt.updates[key] = attempt.updates.get(key, 0) + (_floats(weight) - _floats(before))
+    return attempt
+
+
+def _restore(model: Any, start: Start) -> None:
     for variables, values in zip(_state(model), start.values, strict=True):
         for variable, value in zip(variables, values, strict=True):
             variable.assign(value)
     for layer in model._flatten_layers():
         if isinstance(layer, keras.layers.Normalization):
             layer.finalize_state()
-    batches = [keras.utils.unpack_x_y_sample_weight(batch) for batch in start.batches]
-    outputs = []
-    # A model with a `train_step` of its own needn't have a `call`.
-    with contextlib.suppress(*[NotImplementedError] * trains):
-        outputs = keras.tree.flatten(model.predict_on_batch(batches[0][0]))
-    logs = [model.train_on_batch(*batch, return_dict=True) for batch in batches if trains]
-    changes = (
-        (f"{number} {weight.path}", _floats(weight) - before.astype("float32"))
-        for number, (weight, before) in enumerate(zip(model.weights, start.values[0], strict=True))
-    )
-    return Attempt(
-        outputs=[*map(_floats, outputs)],
-        losses=[float(log[name]) for log in logs for name in sorted(log) if name.endswith("loss")],
-        updates=dict(changes) if trains else {},
-    )
 
 
 def _floats(value: Any) -> np.ndarray:

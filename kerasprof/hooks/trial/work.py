@@ -11,23 +11,26 @@ from typing import Any
 import keras
 
 from kerasprof.errors import one_line
-from kerasprof.hooks.trial.call import TrialCall, samples_in
+from kerasprof.hooks.trial.call import ScriptFacts, TrialCall, samples_in
 from kerasprof.hooks.trial.channel import Channel
 from kerasprof.hooks.trial.clock import TrialClock
 from kerasprof.hooks.trial.loading import first_batches, loader_evidence
-from kerasprof.hooks.trial.replaying import Snapshot, Start, replay
+from kerasprof.hooks.trial.replaying import Snapshot, Start, nudged_replay, replay
 from kerasprof.trial_files import EVIDENCE, PROFILE, Evidence, Jobs
 
 _REPLAYED_BATCHES = 2
 
 
-def time_and_do_jobs(call: TrialCall, lines: dict[str, str], channel: Channel) -> None:
+def time_and_do_jobs(call: TrialCall, script: ScriptFacts, channel: Channel) -> None:
     call.keep_first_batches()
     if channel.order.experiment == "cached_batch":
         _feed_one_batch(call)
+    if channel.order.experiment == "no_metrics":
+        kept = call.arguments["callbacks"]
+        call.arguments["callbacks"] = [each for each in kept if not hasattr(each, "monitor")]
 
     def describe(epoch_batches: int | None) -> None:
-        channel.send("situation", dataclasses.asdict(call.situation(epoch_batches, lines)))
+        channel.send("situation", dataclasses.asdict(call.situation(epoch_batches, script)))
 
     clock, snapshot = TrialClock(call, channel, describe), Snapshot()
     while not clock.is_stopped:
@@ -43,13 +46,14 @@ def time_and_do_jobs(call: TrialCall, lines: dict[str, str], channel: Channel) -
     if jobs.count_samples:
         with _job("samples", channel):
             channel.send("batch_size", samples_in(first_batches(call, 1)[0]))
-    if jobs.profile_steps:
+    if jobs.profile_steps and not clock.is_stopped:
+        channel.send("job_failed", ["profile", "the timing used its data up"])
+    elif jobs.profile_steps:
         with _job("profile", channel):
             _profile(call, jobs.profile_steps, channel.folder)
     if jobs.start_file:
-        with _job("evidence", channel):
-            evidence = _evidence(call, jobs, Path(jobs.start_file), snapshot)
-            (channel.folder / EVIDENCE).write_bytes(pickle.dumps(evidence))
+        evidence = _evidence(call, jobs, snapshot, channel)
+        (channel.folder / EVIDENCE).write_bytes(pickle.dumps(evidence))
     channel.send("done")
 
 
@@ -100,11 +104,16 @@ def _profile(call: TrialCall, steps: tuple[int, int], folder: Path) -> None:
     profiler.profile.save(folder / PROFILE)
 
 
-def _evidence(call: TrialCall, jobs: Jobs, start_file: Path, snapshot: Snapshot) -> Evidence:
-    if not start_file.exists():
-        start = Start(snapshot.values, first_batches(call, _REPLAYED_BATCHES))
-        start_file.write_bytes(pickle.dumps(start))
-    return Evidence(
-        loader=loader_evidence(call) if jobs.check_loader else None,
-        attempts=replay(call.model, pickle.loads(start_file.read_bytes()), call.method == "fit"),
-    )
+def _evidence(call: TrialCall, jobs: Jobs, snapshot: Snapshot, channel: Channel) -> Evidence:
+    start_file, evidence = Path(jobs.start_file or ""), Evidence([], {})
+    if jobs.check_loader:
+        with _job("loader", channel):
+            evidence.loaders = loader_evidence(call)
+    with _job("replay", channel):
+        if is_baseline := not start_file.exists():
+            start = Start(snapshot.values, first_batches(call, _REPLAYED_BATCHES))
+            start_file.write_bytes(pickle.dumps(start))
+        start = pickle.loads(start_file.read_bytes())
+        evidence.attempts = replay(call, start)
+        evidence.nudged = nudged_replay(call, start) if is_baseline else None
+    return evidence

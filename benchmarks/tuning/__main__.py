@@ -27,7 +27,7 @@ def outside_ms(script, settings):
 
 
 def outside_speedup(script, slow, fast):
-    """The geometric mean over rounds, in which the two take turns to go first."""
+    """The median over rounds, in which the two take turns to go first."""
     ratios = []
     for turn in range(ROUNDS):
         order = 1 if turn % 2 else -1
@@ -35,7 +35,8 @@ def outside_speedup(script, slow, fast):
             ::order
         ]
         ratios.append(first / second)
-    return statistics.geometric_mean(ratios)
+        print(f"  {first:.3g} ms and {second:.3g} ms", file=sys.stderr)
+    return statistics.median(ratios)
 
 
 def tuned(name, results):

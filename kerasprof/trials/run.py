@@ -2,6 +2,7 @@
 
 import enum
 import re
+import textwrap
 from dataclasses import dataclass, field
 
 from kerasprof.profile import Profile
@@ -57,7 +58,8 @@ class Run:
     def error_line(self) -> str:
         """The line that names the exception, which isn't always the last."""
         errors = [line for line in self.last_lines if _AN_ERROR.match(line)]
-        return (errors or self.last_lines or [""])[-1][:300]
+        line = (errors or self.last_lines or [""])[-1]
+        return textwrap.shorten(re.sub(r"^(\w+\.)+(?=\w+:)", "", line), 160, placeholder=" ...")
 
 
 def last_lines(output: str) -> list[str]:

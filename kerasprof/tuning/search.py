@@ -59,6 +59,8 @@ class Search:
         self._follow_advice()
         knobs = [knob for knob in KNOBS.values() if knob.name in self._bench.config.knobs]
         for knob in knobs:
+            if knob.name == "backend":
+                self._compile_jax()
             for base in self._bases(knob):
                 if not self._compiles_slowly(knob, base):
                     self._climb(knob, base)
@@ -84,6 +86,12 @@ class Search:
             }
             if move and not any(KNOBS[n].why_changed(v, situation) for n, v in move.items()):
                 self._try(self.fastest, move)
+
+    def _compile_jax(self) -> None:
+        """JAX without XLA is so far behind that no knob's reach would get back to it."""
+        is_jax = self._bench.situation(self.fastest).backend == "jax"
+        if is_jax and "jit_compile" in self._bench.config.knobs:
+            self._climb(KNOBS["jit_compile"], self.fastest)
 
     def _may_help(self, knob: Knob, value: Any, base: Candidate) -> bool:
         """Advice for a trial's short run may be to compile less, which the real run wouldn't want."""
@@ -175,12 +183,20 @@ class Search:
         bench, self._winner = self._bench, self.best
         for name in reversed(self._winner.settings):
             winner = self._winner
-            rest = {n: value for n, value in winner.settings.items() if n != name}
-            if not bench.tried(rest) and not bench.has_time_for(winner):
-                continue
-            without = bench.attempt(rest, winner)
-            if without.rejection:
+            if name not in winner.settings or not (without := self._without(winner, name)):
                 continue
             self.adds[name] = adds = bench.gain(winner, without)
-            if adds <= NOTICEABLE and without.is_usable and rest:
+            if adds <= NOTICEABLE and without.is_usable and without.settings:
                 self._winner = without
+
+    def _without(self, winner: Candidate, name: str) -> Candidate | None:
+        """Another backend is held against the best that the script's own has reached."""
+        bench = self._bench
+        if name == "backend":
+            own = [each for each in self._accepted if "backend" not in each.settings]
+            return min(own, key=lambda candidate: candidate.sample_ms)
+        rest = {n: value for n, value in winner.settings.items() if n != name}
+        if not bench.tried(rest) and not bench.has_time_for(winner):
+            return None
+        without = bench.attempt(rest, winner)
+        return None if without.rejection else without

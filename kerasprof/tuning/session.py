@@ -16,7 +16,7 @@ from kerasprof.tuning.payoff import Cost, paying_step, saved_seconds
 from kerasprof.tuning.result import OUT_OF_BUDGET, Ceiling, Change, Findings, Verdict
 from kerasprof.tuning.search import Search
 
-_ROUNDS, _MOST_ROUNDS, _EXPERIMENT_ROUNDS = 5, 10, 3
+_ROUNDS, _MOST_ROUNDS, _EXPERIMENT_ROUNDS = 4, 8, 3
 _CONFIRMING_SHARE = 0.4
 """At most this much of the budget is held back from the search."""
 _LONG_COMPILE_SECONDS = 5
@@ -62,7 +62,7 @@ class TuneSession:
         if candidate is bench.baseline:
             found = f"{duration(candidate.step_ms)} a step"
         elif candidate.rejection:
-            found = f"{trial.verdict}, as {trial.reason}"
+            found = f"{trial.verdict} ({trial.reason})"
         else:
             best = min(each.sample_ms for each in bench.candidates if each.is_usable)
             found = f"{times(trial.speedup)} (best so far {times(bench.baseline.sample_ms / best)})"

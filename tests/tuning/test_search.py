@@ -33,8 +33,8 @@ def words(tuning):
 def test_winners_are_combined_and_each_ones_share_is_given():
     found = tuned(FakeRunner(costs(jax=0.5, torch=3, steps_per_execution=0.25, threads=1.5)))
     assert found.settings == {"backend": "jax", "steps_per_execution": 32}
-    assert found.speedup_low < found.speedup == pytest.approx(8) and found.rounds == 5
-    assert [change.adds for change in found.changes] == pytest.approx([2, 4])
+    assert found.speedup_low < found.speedup == pytest.approx(8) and found.rounds == 4
+    assert [change.adds for change in found.changes] == pytest.approx([8, 4])
     assert verdict_of(found, backend="torch")[0] == "slower"
     assert found.trials[0].samples_per_second == pytest.approx(3200)
     assert 'os.environ["KERAS_BACKEND"] = "jax"' in str(found) and "<table>" in found._repr_html_()
@@ -54,6 +54,15 @@ def test_the_second_best_engine_may_overtake():
         return costs(torch=3, jit_compile=0.7, steps_per_execution=0.3)(settings)
 
     assert tuned(FakeRunner(step)).settings == {"jit_compile": True, "steps_per_execution": 32}
+
+
+def test_jax_gets_its_compiler_back_before_another_backend_leads():
+    def step(settings):
+        return 20 if "backend" in settings else 5 if "jit_compile" in settings else 100
+
+    runner = FakeRunner(step, backend="jax", jit_blockers=("RandomZoom",))
+    found = tuned(runner)
+    assert found.settings == {"jit_compile": True} and "True on each RandomZoom" in words(found)
 
 
 def test_a_setting_that_the_loader_hid_gets_a_second_look():

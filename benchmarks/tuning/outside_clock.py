@@ -4,6 +4,7 @@ The script runs as it is, with its callbacks and validation. Of kerasprof only `
 """
 
 import json
+import math
 import os
 import runpy
 import sys
@@ -17,24 +18,41 @@ WARM_UP_SECONDS, TIMED_SECONDS = 1.0, 3.0
 
 def add_clock(keras):
     class Clock(keras.callbacks.Callback):
-        """Adds up the times from one step's start to the next one's, within an epoch."""
+        """Times stretches of steps. It waits for the device at their ends, and nowhere else."""
 
-        seen = seconds = batches = 0
+        executions = seconds = batches = 0
+        warm_at, stretch = math.inf, None
+
+        def now(self):
+            keras.ops.convert_to_numpy(self.model.optimizer.iterations)
+            return time.perf_counter()
 
         def on_epoch_begin(self, epoch, logs=None):
-            self.last, self.began = None, time.perf_counter()
+            self.epoch = epoch
 
         def on_train_batch_begin(self, batch, logs=None):
-            now = time.perf_counter()
-            self.seen += 1
-            if self.seen == 3:
-                self.warm_at = now + WARM_UP_SECONDS
-            if self.last is not None and self.seen > 3 and self.began > self.warm_at:
-                self.seconds += now - self.began
-                self.batches += batch - self.last
-            if self.last is not None:
-                self.began = now
-            self.last = batch
+            self.executions += 1
+            if self.executions == 3:
+                self.warm_at = self.now() + WARM_UP_SECONDS
+            if self.stretch is None and time.perf_counter() > self.warm_at:
+                self.stretch = self.now(), batch
+            elif (
+                self.stretch
+                and self.seconds + time.perf_counter() - self.stretch[0] > TIMED_SECONDS
+            ):
+                self.end_stretch(batch)
+
+        def on_epoch_end(self, *args, **kwargs):
+            # The first epoch's last batch may be compiled anew.
+            if self.stretch and self.epoch:
+                self.end_stretch(self.params["steps"])
+            self.stretch = None
+
+        on_test_begin = on_epoch_end
+
+        def end_stretch(self, batch):
+            self.seconds += self.now() - self.stretch[0]
+            self.batches += batch - self.stretch[1]
             if self.seconds > TIMED_SECONDS:
                 print(1000 * self.seconds / self.batches, file=sys.__stdout__, flush=True)
                 os._exit(0)
@@ -42,7 +60,7 @@ def add_clock(keras):
     fit = keras.Model.fit
 
     def fit_with_clock(self, *args, callbacks=(), **kwargs):
-        return fit(self, *args, callbacks=[*(callbacks or ()), Clock()], **kwargs)
+        return fit(self, *args, callbacks=[Clock(), *(callbacks or ())], **kwargs)
 
     keras.Model.fit = fit_with_clock
 

@@ -56,7 +56,8 @@ def timing_of(
     timed = _latest(usable, max(wanted_seconds, _seconds(usable) * 2 / 3))
     step = _step_seconds(timed)
     epoch_is_short = (epoch_batches or float("inf")) * step < _SHORT_EPOCH_SECONDS
-    awaits_epochs = queue_batches > 0 and epoch_is_short and len(ends) < 2
+    # The first epoch also fills caches and touches new memory, and can take twice as long.
+    awaits_epochs = epoch_is_short and len(ends) < 2
     is_drained = len(ends) > 1 or sum(tick.batches for tick in timed) >= 2 * queue_batches
     is_long = _seconds(usable) >= _LONGEST * wanted_seconds and len(timed) >= 2
     is_steady = _seconds(timed) >= wanted_seconds and is_drained and _halves_agree(timed)

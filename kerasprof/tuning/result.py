@@ -79,6 +79,8 @@ class Findings:
     speedup_high: float | None = 1.0
     rounds: int = 0
     """In how many pairs of new runs the gain was confirmed."""
+    rounds_ms: list[tuple[float, float]] = field(default_factory=list)
+    """The warm step of the baseline and of the chosen settings, in each of those pairs."""
     step_ms_before: float | None = None
     step_ms_after: float | None = None
     run_steps: int | None = None

@@ -194,6 +194,7 @@ class Search:
         bench = self._bench
         if name == "backend":
             own = [each for each in self._accepted if "backend" not in each.settings]
+            own = [each for each in own if pays(bench.baseline, each)]
             return min(own, key=lambda candidate: candidate.sample_ms)
         rest = {n: value for n, value in winner.settings.items() if n != name}
         if not bench.tried(rest) and not bench.has_time_for(winner):

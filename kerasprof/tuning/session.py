@@ -130,7 +130,8 @@ class TuneSession:
         if self._is_confirmed:
             assert self._rounds is not None
             found.speedup, found.speedup_low, found.speedup_high = self._rounds.speedup
-            found.rounds = len(self._rounds.pairs)
+            found.rounds_ms = [(a.step_ms, b.step_ms) for a, b in self._rounds.pairs]
+            found.rounds = len(found.rounds_ms)
             before, after = (list(runs) for runs in zip(*self._rounds.pairs, strict=True))
         elif chosen is not baseline:
             found.speedup = baseline.sample_ms / chosen.sample_ms

@@ -32,7 +32,6 @@ from kerasprof.trials.timing import Timing, timing_of, timing_of_all
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 12.0
 """How long a run waits for a busy machine to turn quiet. It halves each time that it doesn't."""
-_CLEARLY_SLOWER = 1.4
 
 JobsFor = Callable[[Run], Jobs]
 """Chooses a trial's jobs, once it is timed."""
@@ -224,7 +223,7 @@ class _Watch:
     def _suffices(self, timing: Timing) -> bool:
         if timing.is_busy and timing.seconds < self._patience * 2 / 3:
             return False
-        has_lost = self._rival_ms is not None and timing.step_ms > _CLEARLY_SLOWER * self._rival_ms
+        has_lost = self._rival_ms is not None and timing.has_lost_to(self._rival_ms)
         return timing.is_enough or (has_lost and timing.seconds >= self._seconds / 3)
 
     def end(self, ending: Ending, problem: str) -> None:

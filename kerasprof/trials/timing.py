@@ -15,6 +15,7 @@ _SHORT_EPOCH_SECONDS = 3
 _SHORTEST_BLOCK_SECONDS = 0.2
 _BUSY_SHARE = 0.2
 _STEADY_WITHIN = 0.1
+_CLEARLY_SLOWER = 1.4
 _LONGEST = 3
 """In multiples of the time that was asked for."""
 
@@ -34,6 +35,11 @@ class Timing:
     is_enough: bool
     is_busy: bool
     """Whether other processes took a good part of the cores for most of that time."""
+    awaits_epochs: bool = False
+    """Whether these steps are of a first epoch that is short enough to wait for the next."""
+
+    def has_lost_to(self, rival_ms: float) -> bool:
+        return self.step_ms > _CLEARLY_SLOWER * rival_ms * (2 if self.awaits_epochs else 1)
 
 
 def timing_of(
@@ -69,6 +75,7 @@ def timing_of(
         gap_ms=1000 * statistics.median(gaps) if gaps else 0.0,
         is_enough=(is_steady or is_long) and not awaits_epochs,
         is_busy=is_busy,
+        awaits_epochs=awaits_epochs,
     )
 
 

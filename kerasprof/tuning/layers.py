@@ -17,6 +17,7 @@ def changed_layers(before: Run, after: Run) -> list[LayerTime]:
         return []
     changes = diff(before.profile, after.profile).layers
     moved = [change for change in changes if change.time_ms.difference]
+    moved.sort(key=lambda change: -abs(change.time_ms.difference or 0))
     return [LayerTime(each.path, each.time_ms.a, each.time_ms.b) for each in moved[:_ROWS]]
 
 

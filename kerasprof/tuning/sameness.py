@@ -126,8 +126,8 @@ def why_batches_differ(
     draws, own_draws = trial.distinct_draws, baseline.distinct_draws
     if draws and own_draws and draws < _FEWER_DISTINCT * own_draws:
         return (
-            f"the workers repeat each other's random draws: {draws} are distinct, where the "
-            f"baseline has {own_draws}"
+            f"the workers repeat each other's random draws, so one batch came in {draws} of the "
+            f"baseline's {own_draws} versions"
         )
     if trial.mixes_up and not baseline.mixes_up:
         return (

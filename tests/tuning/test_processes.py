@@ -13,7 +13,7 @@ import pytest
 
 import kerasprof
 from kerasprof.cli import main
-from kerasprof.trial_files import Order
+from kerasprof.trial_files import Jobs, Order
 from kerasprof.trials import runner, timing
 from kerasprof.trials.command import Command
 from kerasprof.tuning import session
@@ -145,6 +145,16 @@ def test_compare_fails_a_slower_command_and_names_the_cause(capsys):
     found = json.loads(Path("out/comparison.json").read_text())
     assert found["verdict"] == "slower" and found["layers"][0]["path"] == "(input)"
     assert "beyond noise" in capsys.readouterr().err
+
+
+def test_a_call_is_timed_where_our_other_dependencies_are_missing():
+    hidden = dict.fromkeys(["msgspec", "omegaconf", "psutil", "hydra", "filelock"])
+    Path("serve.py").write_text(f"import sys\nsys.modules.update({hidden})\n{SERVING}")
+    command = Command(["serve.py"], variables={"WAIT": "0.01"})
+    with runner.new_runner(runner.Limits(100, 0.2)) as trials:
+        run = trials.first_run(command, Order("predict"), lambda run: Jobs(True, (2, 3)))
+    assert run.step_ms >= 10 and run.batch_size == 8
+    assert run.profile is None and "ModuleNotFoundError" in run.failed_jobs["profile"]
 
 
 @pytest.mark.parametrize(

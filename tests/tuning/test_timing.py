@@ -72,6 +72,12 @@ def test_short_epochs_are_timed_whole_and_without_the_first():
     assert found.start_seconds == pytest.approx(5 + 3.5 + 0.37 + 2.0 - 0.7)
 
 
+def test_a_slow_first_epoch_is_not_enough_to_lose():
+    ticks = COMPILING + steps(2, 6)
+    assert timed(ticks, epoch=100_000).has_lost_to(1.0)
+    assert not timed(ticks, epoch=1000).has_lost_to(1.0) and timed(ticks, epoch=1000).has_lost_to(0.5)
+
+
 def test_a_loader_that_ran_out_gives_what_there_is():
     assert timing_of_all([*COMPILING, Tick(7, 0.07), Tick(1, 1.0, True)]).step_ms == pytest.approx(
         10

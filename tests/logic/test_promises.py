@@ -47,6 +47,7 @@ SIGNATURES = {
     "Profile.to_dict": "self",
     "Profile.view": "self, name='layers', **options",
     "analyze": "model, batch_size=None, *, inputs=None, input_shape=None, training=False, peaks=True",
+    "apply": "settings",
     "check_overrides": "arguments, own_presets=()",
     "diff": "a, b",
     "load": "path",
@@ -54,6 +55,7 @@ SIGNATURES = {
     "register_flops": "op_type, *, elementwise=False",
     "register_presets": "",
     "register_rule": "name",
+    "tune": "script_or_function, *arguments, config=None, **options",
     "wrap": "model, config=None, **options",
 }
 

@@ -75,7 +75,9 @@ def test_short_epochs_are_timed_whole_and_without_the_first():
 def test_a_slow_first_epoch_is_not_enough_to_lose():
     ticks = COMPILING + steps(2, 6)
     assert timed(ticks, epoch=100_000).has_lost_to(1.0)
-    assert not timed(ticks, epoch=1000).has_lost_to(1.0) and timed(ticks, epoch=1000).has_lost_to(0.5)
+    assert not timed(ticks, epoch=1000).has_lost_to(1.0) and timed(ticks, epoch=1000).has_lost_to(
+        0.5
+    )
 
 
 def test_a_loader_that_ran_out_gives_what_there_is():

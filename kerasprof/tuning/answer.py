@@ -104,10 +104,12 @@ def _gain(found: Findings) -> list[str]:
     if not found.rounds:
         opening = "Stopped early. Nothing had helped" if found.was_interrupted else "Nothing helped"
         return [f"{opening}{' the warm steps' * bool(found.settings)}: a step takes {before}."]
+    has_other_batch = "batch_size" in found.settings
+    what = "Samples go through" if has_other_batch else "Warm steps are"
     return [
-        f"Warm steps are {times(found.speedup)} as fast ({times(found.speedup_low)} to "
+        f"{what} {times(found.speedup)} as fast ({times(found.speedup_low)} to "
         f"{times(found.speedup_high)}, 99% interval over {plural(found.rounds, 'pair')} of new "
-        f"runs): {before} to {after} a step."
+        f"runs): {before} to {after} a step{', with the new batch size' * has_other_batch}."
     ]
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from kerasprof.config.presets import preset_files
 from kerasprof.config.schema import as_list, parse_logdir
 from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.errors import KerasProfError, unknown_name
@@ -31,6 +32,7 @@ class TuneConfig:
     knobs: Mapping[str, list[Any] | None]
     """Those that may be tried, each with its values or with `None` for its own choice."""
     are_knobs_named: bool
+    """Whether the user chose them, and so wants to hear why one wasn't tried."""
     experiments: tuple[str, ...]
     logdir: Path
 
@@ -51,6 +53,8 @@ def load_tune_config(source: Any = None, **overrides: Any) -> TuneConfig:
             raise KerasProfError(f"{key} must be more than 0.")
         return found
 
+    has_flag = overrides.get("knobs") is not None
+    is_preset = isinstance(source, str) and source in preset_files("tune")
     levels = {str(level): level for level in Level}
     allow = levels[_one_of(given["allow"], levels, "level")]
     return TuneConfig(
@@ -62,8 +66,8 @@ def load_tune_config(source: Any = None, **overrides: Any) -> TuneConfig:
         ),
         allow=allow,
         call=parse_call(given["call"]),
-        knobs=_knobs(given["knobs"], allow, overrides.get("knobs") is not None),
-        are_knobs_named=given["knobs"] is not None,
+        knobs=_knobs(given["knobs"], allow, has_flag),
+        are_knobs_named=given["knobs"] is not None and (has_flag or not is_preset),
         experiments=tuple(
             {_one_of(name, EXPERIMENTS, "experiment"): 0 for name in _names(given["experiments"])}
         ),

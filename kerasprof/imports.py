@@ -54,8 +54,7 @@ _watcher = _Watcher()
 
 
 def before_imports(action: Callable[[], object]) -> None:
-    """Call `action` now, and again whenever a framework is about to be imported."""
-    action()
+    """Call `action` whenever a framework is about to be imported."""
     _watcher.before.append(action)
     _watcher.install()
 

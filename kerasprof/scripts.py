@@ -1,10 +1,18 @@
 """Run somebody's script inside this process, as `python` would run it."""
 
+import os
 import runpy
 import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+
+from kerasprof.errors import KerasProfError
+
+
+def check_script(path: str | os.PathLike[str]) -> None:
+    if not Path(path).is_file():
+        raise KerasProfError(f"There is no script at {path}. Check the path.")
 
 
 def run_script(command: Sequence[str]) -> int:

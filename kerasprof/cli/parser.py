@@ -3,10 +3,10 @@
 import argparse
 import os
 import sys
-from pathlib import Path
 from typing import Any, NoReturn
 
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.scripts import check_script
 from kerasprof.views.catalog import VIEWS
 from kerasprof.views.parse import parse_query
 from kerasprof.views.parts.query import OPTIONS, Query
@@ -80,6 +80,5 @@ def add_script(parser: argparse.ArgumentParser) -> None:
 def script_of(arguments: argparse.Namespace) -> list[str]:
     """The script that `add_script` took, with its arguments."""
     command: list[str] = arguments.command[arguments.command[0] == "--" :]
-    if not Path(command[0]).is_file():
-        raise KerasProfError(f"There is no script at {command[0]}. Check the path.")
+    check_script(command[0])
     return command

@@ -15,7 +15,7 @@ _T_99 = {
     15: 2.947, 30: 2.750, math.inf: 2.576,
 }  # fmt: skip
 _USUAL_SPREAD = 0.07
-"""The deviation of the logarithm of two like runs' ratio, as measured on a virtual machine."""
+"""The deviation of the logarithm of two like runs' ratio that is assumed before any is seen."""
 _USUAL_SPREAD_ROUNDS = 2
 
 

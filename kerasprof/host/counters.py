@@ -66,7 +66,7 @@ class Counters:
                 workers += 0 if process is self._process else sum(process.cpu_times()[:4])
                 read = (read or 0) + process.io_counters().read_bytes
         return CpuCounters(
-            cores=min(len(cores), quota[0] if quota else len(cores)),
+            cores=limits.usable_cores(cores, quota),
             process=time.process_time(),
             workers=workers,
             machine=busy_seconds(cores),

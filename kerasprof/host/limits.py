@@ -57,6 +57,11 @@ def cpu_quota() -> tuple[float, float] | None:
     return min(found, default=None)
 
 
+def usable_cores(cores: set[int], quota: tuple[float, float] | None) -> float:
+    """From what `allowed_cores` and `cpu_quota` give."""
+    return min(len(cores), quota[0]) if quota else len(cores)
+
+
 def free_memory() -> int:
     """The bytes that this process can still take, by the machine, its container and its own limit."""
     free: list[float] = [psutil.virtual_memory().available]

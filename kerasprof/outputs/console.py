@@ -32,9 +32,12 @@ def print_lines(console: Console, lines: Iterable[Line]) -> None:
     print(text, end="", flush=True)
 
 
+def rule_for(console: Console) -> str:
+    return "-" if console.options.ascii_only else "─"
+
+
 def print_table(console: Console, table: Table) -> None:
-    rule = "-" if console.options.ascii_only else "─"
-    print_lines(console, table_lines(table, console.width, rule))
+    print_lines(console, table_lines(table, console.width, rule_for(console)))
 
 
 def print_view(console: Console, profile: Profile, table: Table) -> None:
@@ -49,10 +52,10 @@ def print_report(
     """Print in one write, so that a progress bar on another thread can't get in between."""
     lines = [*before, *report_lines(report, console.width, console.options.ascii_only)]
     # Unwrapped, so that they can be copied.
-    print_lines(console, lines + [Line(f"Wrote {printable(_shortest(path))}") for path in files])
+    print_lines(console, lines + [Line(f"Wrote {printable(shortest(path))}") for path in files])
 
 
-def _shortest(path: Path) -> Path:
+def shortest(path: Path) -> Path:
     try:
         return path.relative_to(Path.cwd())
     except (ValueError, OSError):

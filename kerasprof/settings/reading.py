@@ -1,7 +1,7 @@
 """Read and check settings as a user gives them."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,11 +33,15 @@ def read_settings(source: Any) -> Settings:
     return in_order({n: checked(KNOBS[n], v) for n, v in given.items() if v is not None})
 
 
+def one_of(value: Any, names: Collection[str], what: str) -> str:
+    """The name that was meant, in whatever case and with dashes or underscores."""
+    if (name := str(value).strip().lower().replace("-", "_")) not in names:
+        raise unknown_name(what, value, names)
+    return name
+
+
 def knob_named(name: Any) -> Knob:
-    tidy = str(name).strip().lower().replace("-", "_")
-    if tidy not in KNOBS:
-        raise unknown_name("setting", name, KNOBS)
-    return KNOBS[tidy]
+    return KNOBS[one_of(name, KNOBS, "setting")]
 
 
 def checked(knob: Knob, value: Any) -> Any:

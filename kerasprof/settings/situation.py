@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 class Situation:
     """One `fit`, `evaluate` or `predict` as a trial found it, with the trial's settings applied."""
 
-    method: str = "fit"
     backend: str = "tensorflow"
     keras_version: str = ""
     jit_compile: bool = False
@@ -59,3 +58,12 @@ class Situation:
         """Whether a step keeps the Python values that it was compiled with."""
         is_traced = self.backend == "tensorflow" or (self.backend == "jax" and self.jit_compile)
         return is_traced and not self.run_eagerly
+
+
+@dataclass
+class ScriptFacts:
+    """What a script has done around the timed call. A setting reaches its earlier calls too."""
+
+    lines: dict[str, str] = field(default_factory=dict)
+    earlier_steps: dict[str, int] = field(default_factory=dict)
+    earlier_batch_callbacks: list[str] = field(default_factory=list)

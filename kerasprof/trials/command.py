@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerasprof.errors import KerasProfError
+from kerasprof.scripts import check_script
 
 _BOOT = Path(__file__).parent.parent / "hooks" / "trial" / "boot.py"
 _PYTHON = re.compile(r"python[\d.]*")
@@ -58,8 +59,8 @@ def parse_command(text: str) -> Command:
     if script in ([], ["-m"]) or script[0] == "-c" or any(map(_SHELL_ONLY.fullmatch, words)):
         raise KerasProfError(f"A command must have the form `{_FORM}`, and {text!r} doesn't.")
     here = folder or Path()
-    if script[0] != "-m" and not (here / script[0]).is_file():
-        raise KerasProfError(f"There is no script at {here / script[0]}. Check the path.")
+    if script[0] != "-m":
+        check_script(here / script[0])
     if not shutil.which(here.absolute() / words[0] if "/" in words[0] else words[0]):
         raise KerasProfError(f"There is no program {words[0]} to run. Give its whole path.")
     return Command(script, words[:end], variables, folder, text.strip())

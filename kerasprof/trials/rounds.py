@@ -1,13 +1,12 @@
 """Two contenders that take turns, so that a machine's drift falls on both alike."""
 
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kerasprof.comparison.noise import Ratio, mean_ratio
 from kerasprof.trial_files import Jobs, Order
 from kerasprof.trials.command import Command
-from kerasprof.trials.run import Ending, Run
+from kerasprof.trials.run import Ending, Run, mean_step_ms
 from kerasprof.trials.runner import JobsFor, Runner
 
 _FEWEST_FAIR_ROUNDS = 2
@@ -69,7 +68,7 @@ class Rounds:
         return mean_ratio([scale * a.step_ms / b.step_ms for a, b in self.pairs])
 
     def step_ms(self, side: Contender) -> float:
-        return statistics.geometric_mean(pair[side is self.b].step_ms for pair in self.pairs)
+        return mean_step_ms(pair[side is self.b] for pair in self.pairs)
 
 
 def _is_busy(run: Run) -> bool:

@@ -2,7 +2,9 @@
 
 import enum
 import re
+import statistics
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from kerasprof.profile import Profile
@@ -60,6 +62,11 @@ class Run:
         errors = [line for line in self.last_lines if _AN_ERROR.match(line)]
         line = (errors or self.last_lines or [""])[-1]
         return textwrap.shorten(re.sub(r"^(\w+\.)+(?=\w+:)", "", line), 160, placeholder=" ...")
+
+
+def mean_step_ms(runs: Iterable[Run]) -> float:
+    """The mean is geometric, since runs are compared by their ratio."""
+    return statistics.geometric_mean(run.step_ms for run in runs)
 
 
 def last_lines(output: str) -> list[str]:

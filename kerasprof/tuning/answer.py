@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from kerasprof.outputs.console import new_console, print_lines
+from kerasprof.outputs.console import new_console, print_lines, rule_for, shortest
 from kerasprof.settings.knob import in_words
 from kerasprof.settings.reading import FILE_NAME
 from kerasprof.tables.cells import Column
@@ -42,8 +42,7 @@ def print_answer(findings: Findings) -> None:
 
 def print_blocks(blocks: Sequence[Block]) -> None:
     console = new_console()
-    rule = "-" if console.options.ascii_only else "─"
-    print_lines(console, [Line(), *block_lines(blocks, console.width, rule)])
+    print_lines(console, [Line(), *block_lines(blocks, console.width, rule_for(console))])
 
 
 def block_lines(blocks: Sequence[Block], width: int, rule: str = "─") -> list[Line]:
@@ -155,8 +154,7 @@ def _changes(found: Findings) -> list[Line]:
 
 
 def _files(found: Findings) -> list[Line]:
-    folder = Path(found.logdir)
-    folder = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+    folder = shortest(Path(found.logdir))
     lines = [f"Wrote {FILE_NAME} and tuning.json to {folder}"]
     if found.settings and not found.script.endswith("()"):
         path = shlex.quote(str(folder / FILE_NAME))

@@ -2,18 +2,17 @@
 
 import dataclasses
 import importlib.util
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kerasprof.host.limits import allowed_cores, cpu_quota
+from kerasprof.host.limits import allowed_cores, cpu_quota, usable_cores
 from kerasprof.settings.knob import Settings
 from kerasprof.settings.knobs import KNOBS, in_order
 from kerasprof.settings.situation import Situation
 from kerasprof.trial_files import Evidence, Jobs, Order
 from kerasprof.trials.command import Command
 from kerasprof.trials.rounds import profile_steps
-from kerasprof.trials.run import Ending, Run
+from kerasprof.trials.run import Ending, Run, mean_step_ms
 from kerasprof.trials.runner import Runner
 from kerasprof.tuning.checking import Checker
 from kerasprof.tuning.config import TuneConfig
@@ -40,7 +39,7 @@ class Candidate:
 
     @property
     def step_ms(self) -> float:
-        return statistics.geometric_mean(run.step_ms for run in self.runs)
+        return mean_step_ms(self.runs)
 
     @property
     def sample_ms(self) -> float:
@@ -66,6 +65,7 @@ class Bench:
         self.on_trial: Callable[[Candidate], object] = lambda candidate: None
         self.reserve_seconds = 0.0
         """The end of the budget, which is not the search's to use."""
+        self._cores = max(int(usable_cores(allowed_cores(), cpu_quota())), 1)
         self._start_file = str(runner.scratch / "start.pickle")
         self.first = runner.first_run(
             command,
@@ -81,12 +81,12 @@ class Bench:
         return dataclasses.replace(self.config.call, settings=candidate.settings)
 
     def situation(self, candidate: Candidate) -> Situation:
-        seen, profile, quota = candidate.runs[0].situation, self.first.profile, cpu_quota()
+        seen, profile = candidate.runs[0].situation, self.first.profile
         assert seen is not None
         return dataclasses.replace(
             seen,
             step_ms=candidate.step_ms,
-            cores=max(int(min(len(allowed_cores()), quota[0] if quota else float("inf"))), 1),
+            cores=self._cores,
             has_gpu=profile is not None and "GPU" in (profile.device or ""),
         )
 

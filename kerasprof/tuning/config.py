@@ -11,7 +11,7 @@ from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.settings.knob import Level
 from kerasprof.settings.knobs import KNOBS
-from kerasprof.settings.reading import checked, knob_named
+from kerasprof.settings.reading import checked, knob_named, one_of
 from kerasprof.tables.quantities import quantity
 from kerasprof.trial_files import Order
 from kerasprof.trials.runner import Limits, parse_call
@@ -56,7 +56,7 @@ def load_tune_config(source: Any = None, **overrides: Any) -> TuneConfig:
     has_flag = overrides.get("knobs") is not None
     is_preset = isinstance(source, str) and source in preset_files("tune")
     levels = {str(level): level for level in Level}
-    allow = levels[_one_of(given["allow"], levels, "level")]
+    allow = levels[one_of(given["allow"], levels, "level")]
     return TuneConfig(
         limits=Limits(
             budget_seconds=amount("budget", "seconds"),
@@ -69,16 +69,10 @@ def load_tune_config(source: Any = None, **overrides: Any) -> TuneConfig:
         knobs=_knobs(given["knobs"], allow, has_flag),
         are_knobs_named=given["knobs"] is not None and (has_flag or not is_preset),
         experiments=tuple(
-            {_one_of(name, EXPERIMENTS, "experiment"): 0 for name in _names(given["experiments"])}
+            {one_of(name, EXPERIMENTS, "experiment"): 0 for name in _names(given["experiments"])}
         ),
         logdir=parse_logdir(given["logdir"], "tune_"),
     )
-
-
-def _one_of(value: Any, names: Mapping[str, Any], what: str) -> str:
-    if (name := str(value).strip().lower().replace("-", "_")) not in names:
-        raise unknown_name(what, value, names)
-    return name
 
 
 def _names(value: Any) -> list[Any]:

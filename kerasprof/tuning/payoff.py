@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from kerasprof.trials.run import Run
+from kerasprof.trials.run import Run, mean_step_ms
 from kerasprof.tuning.bench import Candidate
 
 _START_NOISE_SECONDS = 1.0
@@ -29,8 +29,7 @@ class Cost:
         gap_ms = statistics.fmean(each.gap_ms for each in timings) / (batches or math.inf)
         return cls(
             start_seconds=statistics.median(each.start_seconds for each in timings),
-            step_seconds=(statistics.geometric_mean(each.step_ms for each in timings) + gap_ms)
-            / 1000,
+            step_seconds=(mean_step_ms(runs) + gap_ms) / 1000,
             steps=batches and batches * situation.epochs,
         )
 

@@ -66,7 +66,6 @@ class Search:
                     self._climb(knob, base)
         for look in list(self._idle):
             if look.sample_ms / self.fastest.sample_ms > _WORTH_A_SECOND_LOOK:
-                self._idle = [each for each in self._idle if each.knob is not look.knob]
                 self._climb(look.knob, self.fastest)
         for knob in knobs:
             if self._compiles_slowly(knob, self.fastest):

@@ -8,7 +8,7 @@ from kerasprof.settings.knobs import KNOBS
 from kerasprof.tables.units import duration, plural, times
 from kerasprof.trial_files import Jobs
 from kerasprof.trials.rounds import Contender, Rounds, profile_steps
-from kerasprof.trials.run import Run
+from kerasprof.trials.run import Run, mean_step_ms
 from kerasprof.tuning.bench import CACHE, NOTICEABLE, Bench, Candidate
 from kerasprof.tuning.checking import loader_settings
 from kerasprof.tuning.layers import changed_layers, why_no_layers
@@ -75,10 +75,15 @@ class TuneSession:
         return bool(rounds and rounds.played and not rounds.failure and rounds.speedup.low > 1)
 
     @property
+    def _was_cut_short(self) -> bool:
+        """Whether the confirmation began, and ended before its rounds had settled anything."""
+        rounds = self._rounds
+        return bool(rounds and not rounds.failure and _needs_another_round(rounds))
+
+    @property
     def _chosen(self) -> Candidate:
         """After Ctrl-C it is the best so far, unless the new runs have spoken against that."""
-        rounds = self._rounds
-        is_open = not rounds or (not rounds.failure and _needs_another_round(rounds))
+        is_open = not self._rounds or self._was_cut_short
         is_kept = self._is_confirmed or (self._findings.was_interrupted and is_open)
         return self._search.best if is_kept else self._bench.baseline
 
@@ -139,9 +144,7 @@ class TuneSession:
         elif best is not baseline:
             self._turn_down(best)
         found.settings = chosen.settings | ({CACHE: True} if self._cache_seconds else {})
-        found.step_ms_before, found.step_ms_after = (
-            Candidate({}, r).step_ms for r in (before, after)
-        )
+        found.step_ms_before, found.step_ms_after = mean_step_ms(before), mean_step_ms(after)
         old, new = Cost.of(before), Cost.of(after)
         new = dataclasses.replace(new, start_seconds=new.start_seconds - self._cache_seconds)
         found.run_steps = old.steps
@@ -159,11 +162,8 @@ class TuneSession:
         found.dropped_callbacks = list(dict.fromkeys(dropped))
         found.notes += [*self._notes(), *why_no_layers(runs)]
         reasons = [*self._search.untried.values(), *(trial.reason for trial in found.trials)]
-        is_open = bool(
-            self._rounds and _needs_another_round(self._rounds) and not self._rounds.failure
-        )
         found.was_over_budget = any(OUT_OF_BUDGET in why for why in reasons) or (
-            is_open and not found.was_interrupted
+            self._was_cut_short and not found.was_interrupted
         )
         found.seconds = bench.runner.seconds_used
 

@@ -14,6 +14,7 @@ import yaml
 from kerasprof.errors import KerasProfError, one_line
 from kerasprof.files import write_whole
 from kerasprof.outputs.console import new_console, print_lines
+from kerasprof.scripts import check_script
 from kerasprof.settings.reading import FILE_NAME
 from kerasprof.tables.terminal import sentence
 from kerasprof.tables.units import times
@@ -102,8 +103,7 @@ def write_json(path: Path, record: Any) -> None:
 
 def _command(target: Any, arguments: tuple[Any, ...], scratch: Path) -> Command:
     if isinstance(target, str | os.PathLike):
-        if not Path(target).is_file():
-            raise KerasProfError(f"There is no script at {target}. Check the path.")
+        check_script(target)
         return Command([os.fspath(target), *map(str, arguments)])
     if not callable(target) or hasattr(target, "fit"):
         raise KerasProfError(

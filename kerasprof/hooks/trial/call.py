@@ -4,7 +4,6 @@ import copy
 import inspect
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -18,19 +17,10 @@ from kerasprof.live_model.callbacks import (
     writes_nothing,
 )
 from kerasprof.live_model.loaders import describe_loader, queue_batches
-from kerasprof.settings.situation import Situation
+from kerasprof.settings.situation import ScriptFacts, Situation
 
 _KEPT_BATCHES = 3
 _DEFAULT_BATCH_SIZE = 32
-
-
-@dataclass
-class ScriptFacts:
-    """What a script has done around the timed call. A setting reaches its earlier calls too."""
-
-    lines: dict[str, str] = field(default_factory=dict)
-    earlier_steps: dict[str, int] = field(default_factory=dict)
-    earlier_batch_callbacks: list[str] = field(default_factory=list)
 
 
 class TrialCall:
@@ -101,7 +91,6 @@ class TrialCall:
             if epoch_batches and not fixed.keys() - {"validation_steps"}:
                 mean_size = self._array_samples() / epoch_batches
         return Situation(
-            method=self.method,
             backend=keras.backend.backend(),
             keras_version=keras.__version__,
             jit_compile=bool(model.jit_compile),

@@ -15,6 +15,7 @@ from kerasprof.hooks.trial.channel import Channel
 from kerasprof.imports import after_import
 from kerasprof.patches import Patches
 from kerasprof.scripts import print_error, run_script
+from kerasprof.settings.situation import ScriptFacts
 
 _NOT_THE_SCRIPT = ("keras", "kerasprof", "keras_hub")
 
@@ -40,7 +41,7 @@ class _Interception:
         self._channel = channel
         self._patches = Patches()
         self._is_in_call = False
-        self._script: Any = None
+        self._script = ScriptFacts()
         self._compiled_at: dict[int, str] = {}
 
     def install(self, keras: Any) -> None:
@@ -68,30 +69,32 @@ class _Interception:
     def _call(self, method: str, original: Any, *args: Any, **kwargs: Any) -> Any:
         if self._is_in_call:
             return original(*args, **kwargs)
-        from kerasprof.hooks.trial.call import ScriptFacts, TrialCall
+        from kerasprof.hooks.trial.call import TrialCall
 
         order, model = self._channel.order, args[0]
         call = TrialCall(method, original, model, named_arguments(original, *args, **kwargs))
-        script = self._script = self._script or ScriptFacts()
         self.calls[method] += 1
         self._is_in_call = True
         if (method, self.calls[method]) == (order.method, order.number):
-            script.lines = {"call": _script_line(), "compile": self._compiled_at.get(id(model), "")}
-            self._take_over(call, script)
-        call.add_to(script)
+            self._script.lines = {
+                "call": _script_line(),
+                "compile": self._compiled_at.get(id(model), ""),
+            }
+            self._take_over(call)
+        call.add_to(self._script)
         try:
             self._channel.send("dropped", call.dropped_callbacks)
             return original(model, **call.arguments)
         finally:
             self._is_in_call = False
 
-    def _take_over(self, call: Any, script: Any) -> NoReturn:
+    def _take_over(self, call: Any) -> NoReturn:
         """No exception gets out, so the script reaches no `finally`, `atexit` or `save`."""
         code = 1
         try:
             from kerasprof.hooks.trial.work import time_and_do_jobs
 
-            time_and_do_jobs(call, script, self._channel)
+            time_and_do_jobs(call, self._script, self._channel)
             code = 0
         except BaseException as error:
             print_error(error)

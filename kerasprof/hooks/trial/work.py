@@ -11,11 +11,12 @@ from typing import Any
 import keras
 
 from kerasprof.errors import one_line
-from kerasprof.hooks.trial.call import ScriptFacts, TrialCall, samples_in
+from kerasprof.hooks.trial.call import TrialCall, samples_in
 from kerasprof.hooks.trial.channel import Channel
 from kerasprof.hooks.trial.clock import TrialClock
 from kerasprof.hooks.trial.loading import first_batches, loader_evidence
 from kerasprof.hooks.trial.replaying import Snapshot, Start, nudged_replay, replay
+from kerasprof.settings.situation import ScriptFacts
 from kerasprof.trial_files import EVIDENCE, PROFILE, Evidence, Jobs
 
 _REPLAYED_BATCHES = 2

@@ -38,6 +38,9 @@ class PythonSampler:
         self._last_places: dict[int, Place | None] = {}
         self._seconds: dict[Place, list[float]] = defaultdict(lambda: [0.0, 0.0])
         self._unplaced: dict[int, float] = defaultdict(float)
+        self._own: dict[Place, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+        """Of the steps' thread: the time that it held the GIL at each place, and its CPU time before
+        those samples and before the others."""
         self._threads: dict[int, tuple[int, float]] = {}
         """The id of each thread's CPU clock, and its last reading."""
         self._samples = 0
@@ -54,7 +57,11 @@ class PythonSampler:
         self._running.release()
         if self._thread.is_alive():
             self._thread.join(1)
-        totals = [(place, wall, min(cpu, wall)) for place, (wall, cpu) in [*self._seconds.items()]]
+        moved = _towards_the_gil(dict(self._own))
+        totals = [
+            (place, wall, min(max(cpu + moved.get(place, 0), 0), wall))
+            for place, (wall, cpu) in [*self._seconds.items()]
+        ]
         lines = [
             SampledLine(
                 *place[:5], wall if place.is_users else cpu, cpu if _HAS_THREAD_CLOCKS else None
@@ -121,6 +128,9 @@ class PythonSampler:
         own = used.pop(self._steps_thread, 0)
         used.pop(threading.get_ident(), 0)
         self._others_ran.append(sum(used.values()) > seconds / 10)
+        if (place := self._last_places.get(self._steps_thread)) and not self._others_ran[-1]:
+            self._own[place][0] += seconds * was_held
+            self._own[place][1 if was_held else 2] += own
         if was_held and sum(used.values()) > seconds / 2:
             self._wait_seconds += max(seconds - own, 0)
         self._held_seconds += seconds * was_held
@@ -138,6 +148,19 @@ class PythonSampler:
                 if thread in clocks and earlier and earlier[0] == clock:
                     used[thread] = known[thread][1] - earlier[1]
         return used
+
+
+def _towards_the_gil(own: dict[Place, list[float]]) -> dict[Place, float]:
+    """How much CPU time each place gains or loses. The changes add up to 0.
+
+    A sample gets the CPU time since the one before, some of which was another function's. But a
+    thread that held the GIL was running, so those samples take what they lack from the others.
+    """
+    lacking = {place: max(held - cpu, 0) for place, (held, cpu, _) in own.items()}
+    wanted, spare = sum(lacking.values()), sum(other for _, _, other in own.values())
+    if not (moved := min(wanted, spare)):
+        return {}
+    return {place: moved * (lacking[place] / wanted - own[place][2] / spare) for place in own}
 
 
 def _sleeps() -> int:

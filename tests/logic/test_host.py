@@ -74,6 +74,28 @@ def test_a_function_that_is_shorter_than_a_turn_at_the_gil_is_seen():
     assert sum(line.seconds for line in found.lines if line.function == "short") > found.seconds / 5
 
 
+def test_a_function_that_sleeps_gets_little_of_the_cpu_time_of_the_one_before(monkeypatch):
+    def work():
+        end = time.thread_time() + 0.01
+        while time.thread_time() < end:
+            pass
+
+    def rest():
+        time.sleep(0.01)
+
+    # A sample is rarer than a turn, as it is in a process with many threads.
+    monkeypatch.setattr("kerasprof.host.sampler._INTERVAL_SECONDS", 0.025)
+    sampler = PythonSampler()
+    while sampler._samples < 30:
+        work()
+        rest()
+    lines = sampler.stop().lines
+    used = {
+        name: sum(x.cpu_seconds for x in lines if x.function == name) for name in ("work", "rest")
+    }
+    assert used["work"] > 2 * used["rest"]
+
+
 def test_turns_that_overlap_leave_the_interval_as_it_was():
     usual, first, second = sys.getswitchinterval(), quick_turns(1e-3), quick_turns(1e-4)
     first.__enter__()

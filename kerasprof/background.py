@@ -1,9 +1,10 @@
-"""The one thread on which reports are made, beside training."""
+"""The threads beside training: one makes the reports, and each slow destination has its own."""
 
 import contextvars
 import functools
 import os
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable
 
@@ -11,25 +12,46 @@ from kerasprof.collector import collector_paused
 from kerasprof.errors import warn, warnings_to
 from kerasprof.faults import not_our_fault
 
+_news: deque[Callable[[], object]] = deque()
+_threads: "weakref.WeakSet[Background]" = weakref.WeakSet()
+
+
+def on_users_thread(action: Callable[[], object]) -> None:
+    """Have `action` run when that thread next asks for news: between two steps, or as a call ends."""
+    _news.append(action)
+
 
 class Background:
     """Runs jobs in order. Their warnings and errors are kept until the user's thread asks for them."""
 
-    def __init__(self) -> None:
-        self.reset()
+    def __init__(self, name: str) -> None:
+        self._name = f"kerasprof-{name}"
+        self._reset()
+        _threads.add(self)
 
-    def reset(self) -> None:
-        """Forget every job. A forked process has neither the thread nor any business with them."""
+    def _reset(self) -> None:
         self.is_busy = False
         self._jobs: deque[Callable[[], None]] = deque()
-        self._news: deque[str | BaseException] = deque()
         self._lock = threading.RLock()
         self._idle = threading.Event()
         self._idle.set()
         self._worker: int | None = None
 
+    @property
+    def backlog(self) -> int:
+        """How many jobs have not begun."""
+        return len(self._jobs)
+
+    @property
+    def has_news(self) -> bool:
+        return bool(_news)
+
+    @staticmethod
+    def is_this_a_job() -> bool:
+        return any(threading.get_ident() == thread._worker for thread in list(_threads))
+
     def submit(self, job: Callable[[], None]) -> None:
-        # A notebook finds the cell to print to in the context.
+        # The context has a notebook's cell, and the trackers' active runs.
         in_context = functools.partial(contextvars.copy_context().run, self._run, job)
         with self._lock:
             self._jobs.append(in_context)
@@ -38,14 +60,14 @@ class Background:
             self.is_busy = True
             self._idle.clear()
         try:
-            threading.Thread(target=self._work, name="kerasprof-report", daemon=True).start()
+            threading.Thread(target=self._work, name=self._name, daemon=True).start()
         except RuntimeError:  # No thread can be started, as when the interpreter exits.
             self._work()
 
     @not_our_fault()
     def wait(self, seconds: float | None = None) -> None:
-        """Wait until every job is done, and pass on their news. A job itself never waits."""
-        if threading.get_ident() == self._worker:
+        """Wait until every job is done, and pass on the news. A job itself never waits."""
+        if self.is_this_a_job():
             return
         if self.is_busy:
             with collector_paused():
@@ -53,15 +75,13 @@ class Background:
         self.deliver()
 
     def deliver(self) -> None:
-        """Give the jobs' warnings on this thread, where the user's filters apply to them."""
-        while self._news:
+        """Give the warnings of every thread's jobs on this one, where the user's filters apply."""
+        while _news:
             try:
-                news = self._news.popleft()
+                action = _news.popleft()
             except IndexError:  # Another thread was quicker.
                 return
-            if isinstance(news, BaseException):
-                raise news
-            warn(news)
+            action()
 
     def _work(self) -> None:
         self._worker = threading.get_ident()
@@ -75,12 +95,23 @@ class Background:
 
     def _run(self, job: Callable[[], None]) -> None:
         try:
-            with warnings_to(self._news.append):
+            with warnings_to(lambda text: on_users_thread(lambda: warn(text))):
                 job()
         except BaseException as error:
-            self._news.append(error)
+            on_users_thread(functools.partial(_raise, error))
 
 
-background = Background()
+def _raise(error: BaseException) -> None:
+    raise error
+
+
+def forget_jobs() -> None:
+    """A forked process has neither the threads nor any business with their jobs."""
+    _news.clear()
+    for thread in list(_threads):
+        thread._reset()
+
+
+background = Background("report")
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=background.reset)
+    os.register_at_fork(after_in_child=forget_jobs)

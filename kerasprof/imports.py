@@ -23,7 +23,7 @@ class _Watcher(importlib.abc.MetaPathFinder):
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        if name not in FRAMEWORKS:
+        if name not in FRAMEWORKS and not any(name == wanted for wanted, _ in self.after):
             return None
         others = (finder for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, (f.find_spec(name, path, target) for f in others)), None)
@@ -68,4 +68,10 @@ def after_import(name: str, action: Callable[[Any], object]) -> Callable[[], Non
         action(sys.modules[name])
     _watcher.after.append((name, action))
     _watcher.install()
-    return lambda: _watcher.after.remove((name, action))
+
+    def cancel() -> None:
+        _watcher.after.remove((name, action))
+        if not (_watcher.after or _watcher.before):
+            sys.meta_path.remove(_watcher)
+
+    return cancel

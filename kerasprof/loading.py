@@ -1,22 +1,41 @@
 """`kerasprof.load`: open a saved profile, a log directory, or a framework's own trace."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from kerasprof.analysis.checks import failed_checks
-from kerasprof.background import background
 from kerasprof.capture import PREFIX, WINDOW_FILE
 from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError, warn
+from kerasprof.live_summary import add_latest_run, profile_of_a_run
+from kerasprof.logdirs import (
+    TRACE_SUFFIXES,
+    age,
+    is_run_summary,
+    on_this_machine,
+    profile_files,
+    windows_of,
+)
 from kerasprof.profile import Profile
 from kerasprof.records import storage
 
 MAX_TRACE_BYTES = 1 << 30
 
-_TRACE_SUFFIXES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
 _WORKER = re.compile(r"_worker_(\d+)(_\d+)?$")
+
+
+class Found(NamedTuple):
+    """One of a folder's profiles."""
+
+    path: Path
+    """Its file, or its first worker's, from that folder."""
+    profile: Profile
 
 
 def load(path: str | os.PathLike[str]) -> Profile:
@@ -24,14 +43,47 @@ def load(path: str | os.PathLike[str]) -> Profile:
 
     A folder gives the latest profile in or below it, joined with those of the other workers. If it
     has none, it gives the latest trace, as Keras's own TensorBoard callback writes them. A
-    capture that a killed process has left in the folder is finished first.
+    capture that a killed process has left in the folder is finished first. `path` may be a URL.
     """
     if not isinstance(path, str | os.PathLike):
         raise KerasProfError(f"load takes a path, not {type(path).__name__}.")
-    path = Path(path).expanduser()
-    background.wait()
+    with on_this_machine(path) as local, _reading(local):
+        return _load_folder(local) if local.is_dir() else _load_file(local)
+
+
+def load_all(local: Path) -> tuple[list[Found], list[str]]:
+    """Each profile below a folder, oldest first, and why any file can't be read. A file gives itself."""
+    if not local.is_dir():
+        return [Found(Path(local.name), load(local))], []
+    found, problems = [], []
+    with _reading(local):
+        if captures := _captures_in(local):
+            _finish(captures, profile_files(local))
+        windows = windows_of(profile_files(local))
+    for files in windows:
+        try:
+            with _reading(files[0]):
+                has_workers = _WORKER.search(files[0].stem)
+                profile = _join(files[0], files) if has_workers else _load_file(files[0])
+            found.append(Found(files[0].relative_to(local), profile))
+        except KerasProfError as error:
+            problems.append(str(error))
+    if not windows:
+        found.append(Found(Path(), load(local)))
+    # A copy of a folder has new times, and its profiles still have theirs.
+    return sorted(found, key=lambda one: _created(one.profile)), problems
+
+
+def _created(profile: Profile) -> float:
+    with contextlib.suppress(ValueError):
+        return datetime.fromisoformat(profile.created).timestamp()
+    return 0
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        return _load_folder(path) if path.is_dir() else _load_file(path)
+        yield
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
         raise KerasProfError(f"Can't read {path}: {reason}. Check the path.") from None
@@ -57,6 +109,7 @@ def _load_file(path: Path) -> Profile:
         profile = storage.decode(data, Profile, path)
         if b'"caveats":' not in data:  # An earlier release saved it, without checks.
             profile.caveats = failed_checks(profile)
+        add_latest_run(profile, path.parent)
         return profile
     try:
         return _load_trace(data)
@@ -89,33 +142,34 @@ def _load_trace(data: bytes) -> Profile:
     return replace(profile, worker=found.rank, workers=found.world_size)
 
 
-def _age(path: Path) -> tuple[int, str]:
-    return path.stat().st_mtime_ns, path.name
+def _captures_in(folder: Path) -> list[Path]:
+    return sorted(folder.rglob(f"{PREFIX}*/{WINDOW_FILE}"), key=age)
 
 
 def _load_folder(folder: Path) -> Profile:
     files = [path for path in folder.rglob("*") if path.is_file()]
-    captures = [p for p in files if p.name == WINDOW_FILE and p.parent.name.startswith(PREFIX)]
-    if captures:
-        finished, left = _finish(sorted(captures, key=_age), files)
+    if captures := _captures_in(folder):
+        finished, left = _finish(captures, files)
         if left:
             return left
         files += finished
     if profiles := [path for path in files if path.suffix == storage.SUFFIX]:
         # The end of a run saves all its windows again, perhaps within one tick of the clock.
-        newest = max(map(_age, profiles))[0]
-        recent = sorted((path for path in profiles if _age(path)[0] > newest - 2 * 10**7), key=_age)
+        newest = max(map(age, profiles))[0]
+        recent = sorted((path for path in profiles if age(path)[0] > newest - 2 * 10**7), key=age)
         latest = recent[-1]
         if len(recent) > 1 and not _WORKER.search(latest.stem):
             return max(map(_load_file, recent), key=lambda profile: profile.created)
         return _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
-    traces = [path for path in files if path.name.endswith(_TRACE_SUFFIXES)]
+    traces = [path for path in files if path.name.endswith(TRACE_SUFFIXES)]
+    if not traces and (summaries := list(filter(is_run_summary, files))):
+        return profile_of_a_run(max(summaries, key=age))
     if not traces:
         raise KerasProfError(
             f"There is no profile and no trace in {folder}. Train with "
             "KerasProfiler(logdir=...) to make one."
         )
-    return _load_file(max(traces, key=_age))
+    return _load_file(max(traces, key=age))
 
 
 def _finish(captures: list[Path], files: list[Path]) -> tuple[list[Path], Profile | None]:
@@ -145,7 +199,7 @@ def _join(latest: Path, candidates: list[Path]) -> Profile:
 
     window = _WORKER.sub("", latest.stem)
     by_worker: dict[str, Path] = {}
-    for path in sorted(candidates, key=_age):
+    for path in sorted(candidates, key=age):
         if (found := _WORKER.search(path.stem)) and _WORKER.sub("", path.stem) == window:
             by_worker[found[1]] = path
     profiles, problems = [], []

@@ -5,13 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+from kerasprof import notebook
 from kerasprof.advisor import advise
+from kerasprof.errors import KerasProfError
 from kerasprof.records import storage
 from kerasprof.records.profile import ProfileRecord
 from kerasprof.records.resources import Advice
+from kerasprof.remote.transfers import write_to
 from kerasprof.tables.table import Table
 from kerasprof.views import build_view, parse_query
-from kerasprof.views.report.html import profile_html
+from kerasprof.views.report.contents import report_of
+from kerasprof.views.report.html import report_html
 from kerasprof.views.report.lines import report_text
 
 
@@ -41,11 +45,32 @@ class Profile(ProfileRecord):
         return self.view("layers").to_pandas()
 
     def _repr_html_(self) -> str:
-        return profile_html(self)
+        return report_html(report_of(self))
+
+    def _ipython_display_(self) -> None:
+        """A cell that trains and then ends with its profile has the report already."""
+        if not notebook.in_a_notebook():
+            print(repr(self))
+        elif not notebook.is_shown_in_this_cell(self):
+            notebook.show_html(self._repr_html_(), repr(self))
+
+    def show(self, height: int = 720) -> None:
+        """Open the interactive pages: inline in a notebook, at this height, and else in a browser."""
+        from kerasprof.outputs.showing import show_pages
+
+        show_pages(self, height=height)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write a `.kprof` file, whole or not at all. Folders are created as needed."""
-        return storage.save(self, Path(path))
+        """Write a `.kprof` file, whole or not at all. Folders are created as needed.
+
+        `path` may be a URL.
+        """
+        try:
+            return write_to(path, storage.encode(self))
+        except OSError as error:
+            raise KerasProfError(
+                f"Can't write {path}: {error.strerror}. Choose another path."
+            ) from None
 
     def to_dict(self) -> dict[str, Any]:
         """What a saved file holds, as plain dicts and lists."""

@@ -1,4 +1,4 @@
-"""Run somebody's script inside this process, as `python` would run it."""
+"""Run somebody's script inside this process as `python` would, or a module of ours in another."""
 
 import os
 import runpy
@@ -43,3 +43,9 @@ def print_error(error: BaseException) -> None:
     while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
+
+
+def our_environment() -> dict[str, str]:
+    """With it, another process finds the same modules, whatever the script has done to its path."""
+    paths = [str(Path(__file__).parents[1]), *filter(None, map(str, sys.path[1:]))]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}

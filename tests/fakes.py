@@ -2,7 +2,7 @@
 
 import contextlib
 
-from kerasprof.capture.capture import Setting, TracerRun
+from kerasprof.capture.capture import Layout, Setting, TracerRun
 from kerasprof.capture.listings import ClockListing
 from kerasprof.capture.model_tree import LayerInfo, ModelTree
 from kerasprof.clocks.run_clock import Compilation
@@ -138,7 +138,8 @@ class FakeTracer:
 
 
 class FakeModel:
-    is_chief = True
+    name = "fake"
+    layout = Layout()
 
     def __init__(self, number=1):
         self.numbers, self.revision = (number,), 1
@@ -186,6 +187,7 @@ class Trainer:
         self.model = FakeModel()
         self.ran = {"train": [], "evaluate": [], "predict": []}
         """For each phase, the model of each step that has finished."""
+        self.step_seconds = step_seconds
         self.during = {}
         """What happens in the middle of a step, by its phase and number. It happens once."""
 
@@ -195,7 +197,7 @@ class Trainer:
 
     def _work(self, phase):
         number = len(self.ran[phase]) + 1
-        self.world.spend(step_seconds(number))
+        self.world.spend(self.step_seconds(number))
         if self.world.heap:
             self.world.heap.step(number)
         self.during.pop((phase, number), lambda: None)()

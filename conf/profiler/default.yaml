@@ -8,6 +8,8 @@ every: null
 count: null
 epoch: null
 phase: null
+when: null
+budget: null
 
 windows: []
 views:
@@ -17,6 +19,9 @@ outputs:
   console: true
   tensorboard: true
   profile: true
+  mlflow: false
+  wandb: false
 peaks: true
 python: true
+keep: null
 logdir: null

@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from kerasprof.analysis import memory, sparse_inputs, trace_checks
+from kerasprof.analysis.generation import add_generation
 from kerasprof.analysis.graph_owners import own_gradient_sums
 from kerasprof.analysis.input_stages import input_stages
 from kerasprof.analysis.layer_rows import TIME_FIELDS, LayerRows
@@ -57,6 +58,7 @@ def build_profile(recording: Recording) -> ProfileRecord:
     if profile.ops:
         memory.add_measured(profile, rows, times, programs)
     profile.input_stages = input_stages(times)
+    add_generation(profile, recording.generate_calls, times.loops)
     if profile.mode != "eager" and is_unmarked(programs):
         forget_what_needs_marks(profile)
     profile.caveats += trace_checks.counts_differ(recording, flops)

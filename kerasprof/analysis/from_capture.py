@@ -1,10 +1,12 @@
 """From a `Capture` to its profile. This needs no framework, so it can run in any process."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from kerasprof.analysis.build import build_profile
 from kerasprof.analysis.checks import check
+from kerasprof.analysis.generation import add_untraced_calls
 from kerasprof.analysis.peaks import add_peaks
 from kerasprof.analysis.plain_scopes import model_resolver
 from kerasprof.analysis.python_lines import add_python
@@ -33,9 +35,11 @@ def profile_of(capture: Capture) -> ProfileRecord:
             segments=list(_segments(capture)),
             hand_written=capture.phase == "custom",
             backend=setting.backend,
+            generate_calls=capture.generate_calls,
         )
     )
     profile.created, profile.partial = capture.created, capture.partial
+    profile.slowdown = capture.slowdown and replace(capture.slowdown)
     add_setting(profile, setting)
     if not capture.sees_untraced_steps:
         profile.unknown[unknowns.UNTRACED_TIMES] = (
@@ -59,6 +63,7 @@ def profile_of(capture: Capture) -> ProfileRecord:
 
 def add_summary(profile: ProfileRecord, summary: RunSummary) -> None:
     profile.run, profile.untraced_step_ms = summary.run, summary.untraced_step_ms
+    add_untraced_calls(profile, summary.generate_call)
     add_peaks(profile, summary.peaks)
     check(profile)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from kerasprof.capture.capture import Execution, HostClock
 from kerasprof.capture.model_tree import ModelTree
+from kerasprof.records.generation import GenerateCall
 from kerasprof.traces.program import Program
 from kerasprof.traces.records import Trace
 
@@ -30,6 +31,7 @@ class Recording:
     hand_written: bool = False
     """Whether time outside ops and the framework is the user's own code."""
     backend: str | None = None
+    generate_calls: tuple[GenerateCall, ...] = ()
 
     @property
     def batches(self) -> int:

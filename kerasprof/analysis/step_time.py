@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from kerasprof.analysis.device_time import DeviceTimes
+from kerasprof.analysis.generation import sampler_loop
 from kerasprof.analysis.graph_owners import correct_owners
 from kerasprof.analysis.placement import Placement
 from kerasprof.analysis.recording import Recording, Segment
@@ -47,6 +48,8 @@ class StepTimes:
     positions: dict[TracedOp, int] = field(default_factory=dict)
     """Where in `ops` each traced op went."""
     bounds: list[tuple[Segment, StepSpan]] = field(default_factory=list)
+    loops: list[tuple[float, float]] = field(default_factory=list)
+    """For each step that ran a sampler: when in it that loop began, and how long it ran, in seconds."""
 
     def __post_init__(self) -> None:
         self._by_key: dict[tuple[object, ...], int] = {}
@@ -82,6 +85,7 @@ class StepTimes:
             if segment.mode in ("graph", "eager"):
                 self._add_executor_time(shared.gaps, positions, segment.mode)
             self.bounds.append((segment, shared.bounds))
+            self.loops += sampler_loop(shared, positions, self.ops)
         self.positions.update(
             {old: self.positions[new] for old, new in corrected.items() if new in self.positions}
         )
@@ -135,7 +139,8 @@ class StepTimes:
             if chain and merged_chain:
                 self.merged_into[merged_chain[-1], merged_part] = chain[-1]
         name = placement.readable(traced.name)
-        key = name, traced.type, part, chain, traced.device, traced.kind
+        decodes = bool(traced.owner and traced.owner.decodes)
+        key = name, traced.type, part, chain, traced.device, traced.kind, decodes
         if key not in self._by_key:
             self._by_key[key] = len(self.ops)
             source = name if traced.source == traced.name else placement.readable(traced.source)
@@ -153,6 +158,7 @@ class StepTimes:
                     kind=traced.kind,
                     inferred=traced.inferred,
                     source=source,
+                    decodes=decodes,
                 )
             )
             place = 2 if traced.kind == "copy" else int(traced.device != HOST)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 from kerasprof.capture.listings import Listing
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.capture.trace_file import TraceFile
+from kerasprof.records.generation import GenerateCall
+from kerasprof.records.monitoring import Slowdown
 from kerasprof.records.run import Run
 from kerasprof.records.system import SlowPath
 from kerasprof.traces.program import Program
@@ -117,6 +119,8 @@ class RunSummary:
     untraced_step_ms: float | None = None
     peaks: KnownPeaks | None = None
     """`None` if the config turns peaks off."""
+    generate_call: GenerateCall | None = None
+    """The mean of the warm, untraced calls of `generate` that were like the window's."""
 
 
 @dataclass(frozen=True)
@@ -139,6 +143,8 @@ class Capture:
     paused_seconds: float = 0
     """How long training stood still between the window's steps, for the tracer to start again."""
     notes: tuple[str, ...] = ()
+    slowdown: Slowdown | None = None
+    generate_calls: tuple[GenerateCall, ...] = ()
 
     @property
     def traces(self) -> list[TraceFile]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kerasprof.capture.trace_file import TraceFile
 from kerasprof.files import new_folder, writing_whole
+from kerasprof.records.monitoring import Pulse
 from kerasprof.records.profile import ProfileRecord
 from kerasprof.traces.joining import join_traces
 
@@ -22,10 +23,10 @@ class RawTrace:
         if len(self._parts) > 1:
             self.joined = TraceFile.temporary(self._parts[0].suffix)
 
-    def write(self, name: str, logdir: Path) -> None:
+    def write(self, name: str, logdir: Path) -> Path | None:
         """A trace whose suffix ends in `.gz` is compressed on the way."""
         if not self._parts:
-            return
+            return None
         if self.joined and not self.joined.path.stat().st_size:
             join_traces([part.path for part in self._parts], self.joined.suffix, self.joined.path)
         trace = self.joined or self._parts[0]
@@ -37,8 +38,9 @@ class RawTrace:
                     shutil.copyfileobj(source, packed, 4 << 20)
             else:
                 shutil.copyfileobj(source, file, 4 << 20)
+        return target
 
 
-def worker_folder(logdir: Path, profile: ProfileRecord) -> Path:
+def worker_folder(logdir: Path, of: ProfileRecord | Pulse) -> Path:
     """Each of several workers is a run of its own in TensorBoard."""
-    return logdir / f"worker_{profile.worker}" if profile.workers > 1 else logdir
+    return logdir / f"worker_{of.worker}" if of.workers > 1 else logdir

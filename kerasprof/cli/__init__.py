@@ -3,13 +3,25 @@
 import sys
 from collections.abc import Sequence
 
-from kerasprof.cli import analyze, compare, diff, doctor, export, run, shell, show, tune, view
+from kerasprof.cli import (
+    analyze,
+    compare,
+    diff,
+    doctor,
+    export,
+    list_profiles,
+    run,
+    shell,
+    show,
+    tune,
+    view,
+)
 from kerasprof.cli.parser import Parser, silence_stdout
 from kerasprof.errors import KerasProfError
 from kerasprof.tables.units import printable
 from kerasprof.version import VERSION
 
-_COMMANDS = (show, diff, export, shell, view, run, tune, compare, analyze, doctor)
+_COMMANDS = (show, list_profiles, diff, export, shell, view, run, tune, compare, analyze, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -4,8 +4,10 @@ import argparse
 import sys
 from typing import Any
 
+from kerasprof.cli.export import write_output
 from kerasprof.cli.parser import PATH_HELP, silence_stdout
-from kerasprof.tables.quantities import positive, quantity
+from kerasprof.tables.quantities import positive
+from kerasprof.tables.units import printable
 
 
 def add_to(commands: Any) -> None:
@@ -16,29 +18,37 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--top", metavar="N", default=15, help="how many rows to show (15)")
     parser.add_argument(
         "--fail-above",
-        metavar="PERCENT",
-        help="exit 1 if B's step is slower by more than this, such as 10%%, and beyond noise",
+        metavar="[FIGURE=]PERCENT",
+        action="append",
+        default=[],
+        help="exit 1 if B's step is slower by more than this, such as 10%%, and beyond noise; or "
+        "give flops=0%%, params=0%% or memory=5%%. It can be repeated",
     )
+    parser.add_argument("--format", choices=("text", "markdown", "json"), default="text")
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from kerasprof.comparison import diff
+    from kerasprof.comparison.gate import parse_limits
+    from kerasprof.comparison.gated import outcome_of
     from kerasprof.outputs.console import new_console, print_table
+    from kerasprof.outputs.diff_report import gate_table, outcome_json, outcome_markdown
 
-    given, top = arguments.fail_above, positive(arguments.top, "--top")
-    limit = None if given is None else quantity(given, "share", "--fail-above")
-    found = diff(arguments.a, arguments.b)
+    top = positive(arguments.top, "--top")
+    outcome = outcome_of(arguments.a, arguments.b, parse_limits(arguments.fail_above))
     try:
-        print_table(new_console(), found.table(top))
+        if arguments.format == "json":
+            write_output(outcome_json(outcome), None)
+        elif arguments.format == "markdown":
+            write_output(outcome_markdown(outcome, top), None)
+        elif outcome.pairs:
+            tables = [pair.diff.table(top) for pair in outcome.pairs]
+            for index, table in enumerate(filter(None, [*tables, gate_table(outcome)])):
+                print(end="\n" * bool(index))
+                print_table(new_console(), table)
     except BrokenPipeError:
         # `kerasprof diff ... | head` must still fail the build.
         silence_stdout()
-    if limit is None or not found.is_slower(limit):
-        return 0
-    print(
-        f"kerasprof: the step is {found.step_ms.relative:.1%} slower, beyond noise and over the "
-        f"limit of {limit * 100:g}%.",
-        file=sys.stderr,
-    )
-    return 1
+    for line in outcome.complaints():
+        print(printable(f"kerasprof: {line}"), file=sys.stderr)
+    return outcome.exit_code

@@ -2,15 +2,16 @@
 
 import argparse
 import sys
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
 from kerasprof.cli.view import SECOND_HELP
 from kerasprof.errors import KerasProfError
-from kerasprof.files import write_whole
 from kerasprof.outputs.formats import FORMATS, check_view, render
 from kerasprof.profile import Profile
+from kerasprof.remote.transfers import write_to
 from kerasprof.views import Query, build_view
 
 
@@ -48,7 +49,7 @@ def export(
     output: str | None,
     baseline: Profile | None = None,
 ) -> None:
-    name = name or _format_of(output)
+    name = name or format_of(output, FORMATS)
     if baseline is not None and name != "html":
         raise KerasProfError(f"{name} holds one profile. Compare two as html, or with `diff`.")
     for query in views or ():
@@ -63,12 +64,16 @@ def export(
         from kerasprof.outputs import html
 
         content = html.render(profile, views, baseline)
+    write_output(content, output)
+
+
+def write_output(content: bytes, output: str | None) -> None:
     if output is None or output == "-":
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
         return
     try:
-        write_whole(Path(output).expanduser(), content)
+        write_to(output, content)
     except BrokenPipeError:
         raise
     except (OSError, ValueError) as error:
@@ -76,9 +81,9 @@ def export(
         raise KerasProfError(f"Can't write {output}: {why}. Choose another --output.") from None
 
 
-def _format_of(output: str | None) -> str:
-    fitting = [name for name, kind in FORMATS.items() if (output or "").endswith(kind.suffix)]
+def format_of(output: str | None, names: Collection[str]) -> str:
+    fitting = [name for name in names if (output or "").endswith(FORMATS[name].suffix)]
     if not fitting:
         why = f"The name {output} tells no format. " if output else ""
-        raise KerasProfError(f"{why}Say which --format: {', '.join(FORMATS)}.")
+        raise KerasProfError(f"{why}Say which --format: {', '.join(names)}.")
     return max(fitting, key=lambda name: len(FORMATS[name].suffix))

@@ -11,7 +11,9 @@ from kerasprof.views.catalog import VIEWS
 from kerasprof.views.parse import parse_query
 from kerasprof.views.parts.query import OPTIONS, Query
 
-PATH_HELP = "a .kprof file, a log directory for its latest one, or a framework's own trace"
+PATH_HELP = (
+    "a .kprof file, a log directory for its latest one, or a framework's own trace; local or a URL"
+)
 
 
 class Parser(argparse.ArgumentParser):

@@ -2,8 +2,9 @@
 
 import argparse
 import contextlib
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import kerasprof
 from kerasprof.cli.parser import add_query_flags, add_script, query_options, script_of, views_of
@@ -11,15 +12,18 @@ from kerasprof.errors import KerasProfError, warn
 from kerasprof.imports import after_import
 from kerasprof.scripts import run_script
 
+if TYPE_CHECKING:
+    from kerasprof.config.schema import Config
+
 _OPTIONS = {
     "steps": ("A-B", "the steps to trace; by default five warm ones"),
     "phase": ("PHASE", "train, evaluate or predict; by default whatever runs"),
-    "logdir": ("DIR", "where to write; by default a new folder under logs/"),
+    "logdir": ("DIR", "where to write, local or a URL; by default a new folder under logs/"),
 }
 
 
 def add_to(commands: Any) -> None:
-    summary = "profile the fit, evaluate and predict calls of an unchanged script"
+    summary = "profile the fit, evaluate, predict and generate calls of an unchanged script"
     parser = commands.add_parser("run", help=summary, description=summary)
     parser.add_argument("--config", metavar="NAME", help="a preset's name or a YAML file")
     for name, (value, meaning) in _OPTIONS.items():
@@ -47,19 +51,20 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.no_profile:
         return run_script(command)
     # Checked before the script starts, and found from here even if it changes directory.
-    logdir = load_config(arguments.config, **options).logdir
+    place = load_config(arguments.config, **options).place
     config = arguments.config
     if config and Path(config).is_file():
         config = Path(config).absolute()
     if arguments.logdir:
-        options["logdir"] = logdir
+        options["logdir"] = place
 
     recorders: list[Any] = []
     with contextlib.ExitStack() as stack:
 
         def start(keras: Any) -> None:
             if not recorders:
-                recorders.append(stack.enter_context(kerasprof.record(config=config, **options)))
+                brief = _with_one_report(load_config(config, **options))
+                recorders.append(stack.enter_context(kerasprof.record(config=brief)))
 
         # The script may choose the backend itself, so it must be the one to import Keras.
         stack.callback(after_import("keras", start))
@@ -67,3 +72,12 @@ def run(arguments: argparse.Namespace) -> int:
     if not recorders and not code:
         warn(f"{command[0]} never imported Keras, so there is no profile.")
     return code
+
+
+def _with_one_report(config: "Config") -> "Config":
+    """A script may call many models many times, and each has a profile."""
+    from kerasprof.outputs.catalog import ConsoleOptions
+
+    if not isinstance(console := config.outputs.get("console"), ConsoleOptions):
+        return config
+    return replace(config, outputs={**config.outputs, "console": replace(console, brief=True)})

@@ -1,10 +1,13 @@
 """`kerasprof show PATH`."""
 
 import argparse
+import shlex
+from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
 from kerasprof.profile import Profile
+from kerasprof.tables.units import printable
 from kerasprof.views import Query, build_view
 from kerasprof.views.report.contents import report_of
 
@@ -19,9 +22,33 @@ def add_to(commands: Any) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from kerasprof.loading import load
+    from kerasprof.logdirs import on_this_machine
 
     views = views_of(arguments)
-    show(load(arguments.path), views)
+    with on_this_machine(arguments.path) as local:
+        profile = load(local)
+        lines = _others_in(local, arguments.path, profile) if local.is_dir() else []
+    show(profile, views)
+    if lines:
+        print("", *map(printable, lines), sep="\n")
+
+
+def _others_in(folder: Path, typed: str, shown: Profile) -> list[str]:
+    from kerasprof.logdirs import is_warm_training, profile_files, windows_of
+    from kerasprof.remote import urls
+
+    files = [paths[0] for paths in windows_of(profile_files(folder))]
+    if len(files) < 2:
+        return []
+    place = urls.shown(typed).rstrip("/")
+    lines = [
+        f"This is the latest of {len(files)} profiles. `kerasprof list {shlex.quote(place)}` has "
+        "them all."
+    ]
+    warm = [path for path in files if is_warm_training(path)]
+    if warm and (shown.cold or shown.phase not in ("train", "custom")):
+        lines.append(f"Warm training is in {place}/{warm[-1].relative_to(folder).as_posix()}")
+    return lines
 
 
 def show(profile: Profile, views: list[Query] | None) -> None:

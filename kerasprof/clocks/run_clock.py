@@ -9,7 +9,9 @@ from kerasprof.clocks.call_times import CallTimes
 from kerasprof.clocks.cpu_clock import CpuClock
 from kerasprof.clocks.epoch_clock import EpochClock
 from kerasprof.clocks.memory_clock import MemoryClock
+from kerasprof.clocks.pulse_clock import PulseClock
 from kerasprof.clocks.time_series import TimeSeries
+from kerasprof.clocks.token_clock import TokenClock
 from kerasprof.host.counters import Counters
 from kerasprof.records.run import RUN_PARTS, Compile, Latency, Run
 
@@ -38,6 +40,8 @@ class RunClock:
         self.epochs = EpochClock(self.step_times)
         self.cpu = CpuClock(counters, now)
         self.memory = MemoryClock(counters, now)
+        self.pulses = PulseClock(self.step_times, now)
+        self.tokens = TokenClock()
         self._repeats = repeats
         self._calls = 0
         self._part: str | None = None

@@ -6,7 +6,7 @@ import math
 import statistics
 from bisect import bisect_left
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from kerasprof.records.run import Spread
 
@@ -25,6 +25,8 @@ class TimeSeries:
         self.total_ms = 0.0
         self.watched_ms: float | None = None
         """The time with the number that `watch` was given, once it has come."""
+        self.listener: Callable[[int, float], None] | None = None
+        """It gets each number and time, but for the watched one, which begins an epoch."""
         self._watched = 0
         self._buckets: Counter[int] = Counter()
         self._slowest: list[tuple[float, int]] = []
@@ -40,6 +42,8 @@ class TimeSeries:
         self.total_ms += ms
         if number == self._watched:
             self.watched_ms = ms
+        elif self.listener:
+            self.listener(number, ms)
         self._buckets[round(math.log(ms) * _BUCKETS_PER_E)] += 1
         if len(self._slowest) < 5:
             heapq.heappush(self._slowest, (ms, number))
@@ -89,7 +93,7 @@ class TimeSeries:
         quarter = len(times) // 4
         drift = None
         if quarter >= 5:
-            drift = _typical(times[-quarter:]) / _typical(times[:quarter]) - 1
+            drift = typical(times[-quarter:]) / typical(times[:quarter]) - 1
         p50, p90, p99 = map(self._percentile, (0.5, 0.9, 0.99))
         slowest = [(number, ms) for ms, number in sorted(self._slowest, reverse=True)]
         return Spread(
@@ -119,6 +123,6 @@ def usual(times: list[float]) -> float:
     return statistics.fmean(times) if slow >= max(2, len(times) / 10) else median
 
 
-def _typical(times: list[float]) -> float:
+def typical(times: list[float]) -> float:
     """A mean without the slowest tenth. A median would flip where quick and slow steps alternate."""
     return statistics.fmean(sorted(times)[: len(times) - math.ceil(len(times) / 10)])

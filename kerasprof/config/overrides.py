@@ -6,7 +6,7 @@ from kerasprof.config.presets import preset_files
 from kerasprof.config.schema import KEYS
 from kerasprof.config.windows import WINDOW_KEYS
 from kerasprof.errors import KerasProfError, unknown_name
-from kerasprof.outputs.catalog import OUTPUTS
+from kerasprof.outputs.catalog import check_output_name
 
 
 def check_overrides(arguments: Sequence[str], own_presets: Collection[str] = ()) -> None:
@@ -31,8 +31,8 @@ def check_overrides(arguments: Sequence[str], own_presets: Collection[str] = ())
                     raise unknown_name("preset", name, presets)
         if path and path[0] not in KEYS:
             raise unknown_name("key", path[0], KEYS, "the profiler's config")
-        if path[:1] == ["outputs"] and path[1:] and path[1] not in OUTPUTS:
-            raise unknown_name("output", path[1], OUTPUTS, "outputs")
+        if path[:1] == ["outputs"] and path[1:]:
+            check_output_name(path[1])
         if path[:1] == ["windows"] and path[2:] and path[2] not in WINDOW_KEYS:
             raise unknown_name("key", path[2], WINDOW_KEYS, f"windows[{path[1]}]")
         if path[-1:] in (["steps"], ["at"]) and "," in value and value[0].isdigit() and not sweeps:

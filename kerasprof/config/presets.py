@@ -1,7 +1,10 @@
-"""The presets that ship with kerasprof, and kerasprof's two points of contact with Hydra."""
+"""The presets that ship with kerasprof, and kerasprof's points of contact with Hydra."""
 
 import sys
 from pathlib import Path
+from typing import Any
+
+from kerasprof.hydra_overrides import overrides_by_key
 
 _SEARCH_PATH = "pkg://kerasprof.conf"
 
@@ -37,6 +40,16 @@ def register_presets() -> None:
 
 def hydra_run_directory() -> Path | None:
     """Where the running Hydra app keeps its outputs, if there is one."""
+    folder = _hydra_value("runtime.output_dir")
+    return Path(folder) if folder else None
+
+
+def hydra_overrides() -> dict[str, str]:
+    """What the command line of the running Hydra app has set."""
+    return overrides_by_key(_hydra_value("overrides.task") or ())
+
+
+def _hydra_value(key: str) -> Any:
     if "hydra.core.hydra_config" not in sys.modules:
         return None
     from hydra.core.hydra_config import HydraConfig
@@ -47,5 +60,6 @@ def hydra_run_directory() -> Path | None:
         return None
     from omegaconf import OmegaConf
 
-    folder = OmegaConf.select(HydraConfig.get(), "runtime.output_dir")  # type: ignore[arg-type]
-    return Path(folder) if folder else None
+    value = OmegaConf.select(HydraConfig.get(), key)  # type: ignore[arg-type]
+    # As it was typed: an interpolation in an override refers to the app's config, not Hydra's.
+    return OmegaConf.to_container(value, resolve=False) if OmegaConf.is_list(value) else value

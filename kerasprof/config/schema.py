@@ -1,22 +1,25 @@
 """The typed config, checked in full before training starts."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from kerasprof.config.peaks import PeaksConfig, parse_peaks
-from kerasprof.config.presets import hydra_run_directory
+from kerasprof.config.presets import hydra_overrides, hydra_run_directory
 from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.config.windows import WINDOW_KEYS, Window, check_apart, parse_window
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.outputs.catalog import OutputOptions, parse_outputs
+from kerasprof.remote.mirror import Mirror, mirror_of
+from kerasprof.remote.urls import place_of, shown
+from kerasprof.tables.quantities import positive
 from kerasprof.views.parse import parse_query
 from kerasprof.views.parts.query import Query
 
-KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "peaks", "python", "logdir")
+KEYS = (*WINDOW_KEYS, "windows", "views", "outputs", "peaks", "python", "keep", "logdir")
 
 
 @dataclass(frozen=True)
@@ -27,13 +30,30 @@ class Config:
     views: tuple[Query, ...]
     outputs: Mapping[str, OutputOptions]
     """The outputs that are switched on, by name."""
-    logdir: Path
+    place: Path | str
+    """The config's `logdir`: a local folder, or a URL as text."""
     peaks: PeaksConfig | None
     samples_python: bool
+    keep: int | None = None
+    on_profile: Callable[[Any], object] | None = None
+    hydra_overrides: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def mirror(self) -> Mirror | None:
+        return mirror_of(self.place) if isinstance(self.place, str) else None
+
+    @property
+    def logdir(self) -> Path:
+        """The local folder that files are written to."""
+        return mirror_of(self.place).folder if isinstance(self.place, str) else self.place
 
 
-def load_config(source: Any = None, **overrides: Any) -> Config:
+def load_config(source: Any = None, on_profile: Any = None, **overrides: Any) -> Config:
     """`overrides` win over `source`, which wins over the `default` preset."""
+    if isinstance(source, Config):
+        return source
+    if on_profile is not None and not callable(on_profile):
+        raise KerasProfError(f"on_profile must be a function of one profile, not {on_profile!r}.")
     settings = merge(read_source("default"), read_source(source))
     overrides = plain(overrides)
     if overrides.get("windows") is not None:
@@ -53,9 +73,12 @@ def load_config(source: Any = None, **overrides: Any) -> Config:
         windows=_windows(settings),
         views=views,
         outputs=parse_outputs(settings["outputs"], views),
-        logdir=parse_logdir(settings["logdir"]),
+        place=_place(settings["logdir"], ""),
         peaks=parse_peaks(settings["peaks"]),
         samples_python=_switch(settings["python"], "python"),
+        keep=None if settings["keep"] is None else positive(settings["keep"], "keep"),
+        on_profile=on_profile,
+        hydra_overrides=hydra_overrides(),
     )
 
 
@@ -86,18 +109,30 @@ def _windows(settings: Mapping[str, Any]) -> tuple[Window, ...]:
             kept = vars(windows[0])
         windows = [parse_window({**kept, **short}, "")]
     check_apart(windows)
+    # A slow window is held against a normal one, so kerasprof picks one if the config has none.
+    fixed = {window.phase for window in windows if not window.when}
+    for slow in [window for window in windows if window.when]:
+        if not (fixed & {None, slow.phase} if slow.phase else fixed):
+            windows.append(Window(phase=slow.phase))
     return tuple(windows) or (Window(),)
 
 
 def parse_logdir(value: Any, prefix: str = "") -> Path:
+    """For a command whose results must be on this machine."""
+    if isinstance(place := _place(value, prefix), str):
+        raise KerasProfError(f"logdir is {shown(place)}, but here it must be on this machine.")
+    return place
+
+
+def _place(value: Any, prefix: str) -> Path | str:
     """Left out, it is Hydra's folder, or a new one under `logs` whose name begins with `prefix`."""
     if value is None:
         stamp = datetime.now().strftime("%Y-%m-%d_%H-%M-%S_%f")[:-3]
         return hydra_run_directory() or Path.cwd() / "logs" / f"{prefix}{stamp}"
     if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike):
         raise KerasProfError(f"logdir must be a folder's path, not {value!r}.")
-    text = str(value) if isinstance(value, int) else os.fspath(value)
-    if "://" in text or "\0" in text:
-        raise KerasProfError(f"logdir is {text!r}, but it must be a folder on this machine.")
+    place = place_of(str(value) if isinstance(value, int) else value)
+    if "\0" in str(place):
+        raise KerasProfError(f"logdir is {str(place)!r}, which no folder can be called.")
     # Absolute, so that a later change of directory can't scatter one run's files.
-    return Path(text).expanduser().absolute()
+    return place if isinstance(place, str) else place.absolute()

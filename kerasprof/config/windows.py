@@ -9,6 +9,7 @@ from typing import Any
 
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.records.step_numbers import describe_steps
+from kerasprof.tables.quantities import quantity
 
 PHASES = ("train", "evaluate", "predict")
 MAX_WINDOW_STEPS = 10_000
@@ -28,6 +29,10 @@ class Window:
     count: int | None = None
     epoch: int | None = None
     phase: str | None = None
+    when: str | None = None
+    """`slow` for a window that is traced whenever steps turn slower than the run's norm."""
+    budget: float | None = None
+    """The share of the run beyond which such a window waits."""
 
     @property
     def numbers(self) -> tuple[int, ...]:
@@ -64,13 +69,26 @@ def parse_window(raw: Any, where: str) -> Window:
         if key not in WINDOW_KEYS:
             raise unknown_name("key", key, WINDOW_KEYS, where.rstrip("."))
     given = {key: value for key, value in raw.items() if value is not None}
-    parsers = {"steps": _stretch, "at": _scattered, "phase": _phase}
+    parsers = {
+        "steps": _stretch,
+        "at": _scattered,
+        "phase": _phase,
+        "when": _when,
+        "budget": _share,
+    }
     values: dict[str, Any] = {
         key: parsers.get(key, _positive)(value, where + key) for key, value in given.items()
     }
     if "steps" in values and "at" in values:
         raise KerasProfError(f"{where}steps and {where}at are both set. Keep one of them.")
-    if "count" in values and "every" not in values:
+    if "when" in values and (fixed := sorted(values.keys() & {"steps", "at", "every", "epoch"})):
+        raise KerasProfError(
+            f"{where}when picks its own steps, so it takes no {fixed[0]}. To have both, give two "
+            "windows: `windows: [{steps: 21-25}, {when: slow}]`."
+        )
+    if "budget" in values and "when" not in values:
+        raise KerasProfError(f"{where}budget needs `when: slow`, whose captures it limits.")
+    if "count" in values and not values.keys() & {"every", "when"}:
         raise KerasProfError(f"{where}count needs {where}every, the distance between repeats.")
     if "every" in values and not values.keys() & {"steps", "at"}:
         every = values["every"]
@@ -89,6 +107,10 @@ def check_apart(windows: Sequence[Window]) -> None:
     """One tracer runs at a time, so no step may be in two windows."""
     for (i, a), (j, b) in itertools.combinations(enumerate(windows), 2):
         if (a.phase and b.phase and a.phase != b.phase) or a.epoch != b.epoch:
+            continue
+        if a.when and b.when:
+            raise KerasProfError(f"windows[{i}] and windows[{j}] both say `when`. Keep one.")
+        if a.when or b.when:
             continue
         if not a.numbers or not b.numbers:
             raise KerasProfError(
@@ -173,3 +195,13 @@ def _phase(value: Any, key: str) -> str:
     if name not in PHASES:
         raise unknown_name("phase", value, PHASES, key)
     return name
+
+
+def _when(value: Any, key: str) -> str:
+    if str(value).strip().lower() != "slow":
+        raise unknown_name("value", value, ["slow"], key)
+    return "slow"
+
+
+def _share(value: Any, key: str) -> float:
+    return quantity(value, "share", key)

@@ -23,6 +23,7 @@ from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.engine.window_run import WindowRun, WindowState
 from kerasprof.errors import KerasProfWarning
 from kerasprof.faults import is_fault
+from kerasprof.records.generation import GenerateCall
 
 S = TypeVar("S", bound=Subject)
 _P = ParamSpec("_P")
@@ -240,9 +241,13 @@ class Call(Generic[S]):
     @_never_raises
     def open_step(self, batches: int = 1) -> None:
         schedule, triggers = self.phase.schedule, self._owner.triggers
-        background.deliver()
-        if triggers and self._parent is None and schedule.add_now(triggers[0]):
+        if background.has_news:
+            self.clock.switch("kerasprof")
+            background.deliver()
+        if triggers and self._parent is None and schedule.add_now(triggers[0], series="trigger"):
             triggers.popleft()
+        if schedule.count >= self.phase.next_look:
+            self._look()
         self._batches = batches
         is_typical = schedule.count and not background.is_busy
         self._state = _TIMED if is_typical else _UNTIMED
@@ -252,6 +257,11 @@ class Call(Generic[S]):
             self._read_counters()
         self.clock.switch("validation" if self._parent else "steps")
         self._began = self._now()
+
+    def _look(self) -> None:
+        self._timer.settle()
+        self.clock.switch("kerasprof")
+        self._owner.handover.lookout.look(self.phase, self.subject)
 
     def _read_counters(self) -> None:
         clock = self.clock
@@ -280,6 +290,7 @@ class Call(Generic[S]):
             self._state is not _TIMED
             or not batches
             or schedule.count + done + batches + _NEAR >= schedule.next_step
+            or schedule.count + done >= phase.next_look
             or self._owner.triggers
             or background.is_busy
             or (self.clock.steps + done >= self._memory.next_step and self._parent is None)
@@ -347,6 +358,13 @@ class Call(Generic[S]):
         was_traced = self._traced_steps or self._window
         if self.phase.name == "predict" and not (was_traced and self.clock.has_first_call):
             self.clock.add_call(seconds, model_seconds, samples)
+
+    def add_generate_call(self, generated: GenerateCall) -> None:
+        """The open step was this call of `generate`."""
+        if self._state is _TRACED and self._window:
+            self._window.generate_calls.append(generated)
+        elif self._state is _TIMED:
+            self.clock.tokens.add(self.clock.step_times.kind, generated)
 
     @_never_raises
     def pause(self) -> None:
@@ -606,4 +624,5 @@ class Call(Generic[S]):
         if (room := self.phase.room) and (failed or not self._spec.is_one_of_many(self._steps)):
             room.give_back()
         if self._parent is None:
-            self._owner.handover.call_ended(self.phase, self._spec, self._steps, failed)
+            handover = self._owner.handover
+            handover.call_ended(self.phase, self._spec, self.subject, self._steps, failed)

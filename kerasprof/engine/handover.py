@@ -1,12 +1,14 @@
 """Which windows go to the reporter, and when. The run around each is summed up here too."""
 
 import contextlib
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from kerasprof.analysis.peaks import beats_peak, dtypes_in
 from kerasprof.capture.capture import Capture, KnownPeaks, RunSummary
 from kerasprof.clocks.run_clock import RunClock
 from kerasprof.clocks.time_series import usual
+from kerasprof.engine.lookout import Lookout
 from kerasprof.engine.notices import Notices
 from kerasprof.engine.phase import Phase
 from kerasprof.engine.phases import Phases
@@ -24,12 +26,16 @@ class _Surroundings(NamedTuple):
 
     clock: RunClock
     nearby_ms: list[float]
+    kind: Hashable
+    is_watched: bool
+    """Whether steps that turn slower get a profile of their own."""
 
     def summary(self, finished: bool, peaks: KnownPeaks | None) -> RunSummary:
         return RunSummary(
             run=self.clock.summary(finished) if self.clock.has_run else None,
             untraced_step_ms=usual(self.nearby_ms) if self.nearby_ms else None,
             peaks=peaks,
+            generate_call=self.clock.tokens.mean(self.kind),
         )
 
 
@@ -46,6 +52,10 @@ class Handover:
         """The capture's id of each cold window, for the one that replaces it."""
         self._open: dict[str, _Surroundings] = {}
         self._is_between_calls = False
+        self.lookout = Lookout(reporter, self._notices, self._captures_of)
+
+    def _captures_of(self, phase: Phase) -> list[str]:
+        return [key for key, around in self._open.items() if around.clock is phase.clock]
 
     def profiles(self) -> list[Profile]:
         """A run that is made of many calls has no end to wait for, so it is summed up when asked."""
@@ -80,7 +90,7 @@ class Handover:
                 self._notices.unreached(name, planned, steps)
         if first := min((planned.numbers for planned in schedule.planned), default=None):
             is_far = DEFAULT_FIRST_STEP + DEFAULT_STEPS <= first[0] <= (steps or first[0])
-            if is_far and self._notices.is_news(name) and subject.is_chief:
+            if is_far and self._notices.is_news(name) and subject.layout.worker == 0:
                 self._reporter.say(f"kerasprof will trace {name} {describe_steps(first)}.")
 
     def model_changed(self, phase: Phase) -> None:
@@ -98,7 +108,7 @@ class Handover:
     def window_paused(self, phase: Phase, window: WindowRun) -> None:
         """Its tracer has stopped. From here on, its steps outlive a process that is killed."""
         if window.has_unreported_steps:
-            around = _Surroundings(phase.clock, phase.clock.step_times.recent(window.usual_kind))
+            around = _around(phase, window, phase.clock.step_times.recent(window.usual_kind))
             partial = window.state is not WindowState.DONE
             self._reporter.keep(self._capture(phase, window, around, partial))
 
@@ -136,18 +146,20 @@ class Handover:
     def _report(self, phase: Phase, window: WindowRun, partial: bool) -> None:
         if not window.has_unreported_steps:
             return
-        around = _Surroundings(phase.clock, phase.clock.step_times.nearby(window.usual_kind))
+        around = _around(phase, window, phase.clock.step_times.nearby(window.usual_kind))
         capture = self._capture(phase, window, around, partial)
         window.mark_reported()
         # A partial profile of this window, or the cold one that stood in for it, gives way.
-        for earlier in filter(None, (capture.id, capture.replaces)):
+        for earlier in filter(None, (capture.id, capture.replaces, *self._reporter.dropped())):
             self._open.pop(earlier, None)
         self._open[capture.id] = around
-        self._reporter.submit(capture)
+        self._reporter.submit(capture, window.planned.series)
 
     # A call ends.
 
-    def call_ended(self, phase: Phase, spec: CallSpec, steps: int, failed: bool) -> None:
+    def call_ended(
+        self, phase: Phase, spec: CallSpec, subject: Subject, steps: int, failed: bool
+    ) -> None:
         for window in phase.windows:
             # A call of unknown length has turned out to have only its first step.
             if window.planned.only_if_alone:
@@ -163,8 +175,12 @@ class Handover:
                 self._leave_unfinished(others["evaluate"], failed)
             if spec.ending is Ending.CALLBACKS and phase.name == "train" and not failed:
                 self._notices.other_phases(self._phases.windows, list(others))
+            if phase.clock.pulses.has_begun:
+                self._reporter.wait()
+                self.lookout.send_pulse(phase, subject, finished=not failed)
         finally:
             self._end_run(finished=not failed)
+        self._reporter.let_uploads_finish()
 
     def call_failed(self, phase: Phase, subject: Subject) -> None:
         with contextlib.suppress(Exception):  # The user's exception must arrive as it is.
@@ -183,6 +199,7 @@ class Handover:
             self._notices.other_phases(self._phases.windows, [p.name for p in self._phases])
         finally:
             self._end_run(finished=True)
+            self._reporter.no_more_profiles()
 
     def _leave_unfinished(self, phase: Phase, failed: bool) -> None:
         """Report what there is of each window. A later call may still finish it."""
@@ -215,7 +232,7 @@ class Handover:
             summaries, self._open = self._summaries(finished), {}
             self._reporter.summarize(summaries, has_ended=True)
         self._reporter.wait()
-        if finished and (profile := self._reporter.profile(last_id)):
+        if finished and not last.is_watched and (profile := self._reporter.profile(last_id)):
             self._notices.slower_later(profile, last.clock.step_times)
 
     def _complete_peaks(self) -> None:
@@ -226,3 +243,7 @@ class Handover:
 
     def _summaries(self, finished: bool) -> dict[str, RunSummary]:
         return {key: run.summary(finished, self._peaks) for key, run in list(self._open.items())}
+
+
+def _around(phase: Phase, window: WindowRun, nearby_ms: list[float]) -> _Surroundings:
+    return _Surroundings(phase.clock, nearby_ms, window.usual_kind, phase.watch is not None)

@@ -92,3 +92,10 @@ class Notices:
                 f"later steps took {typical:.3g} ms, against {profile.step_ms:.3g} ms for the traced "
                 "ones, so the profile isn't typical of the run. Trace later steps."
             )
+
+    def unseen_steps(self) -> None:
+        if self.is_news("unseen steps"):
+            warn(
+                "`when: slow` can't watch these steps, because each returns before the device is "
+                "done with it. Trace with `every` in its place."
+            )

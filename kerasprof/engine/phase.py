@@ -8,6 +8,7 @@ from kerasprof.config.windows import Window
 from kerasprof.engine.heap_room import HeapRoom
 from kerasprof.engine.ports import Machine
 from kerasprof.engine.schedule import PlannedWindow, Schedule
+from kerasprof.engine.slow_watch import SlowWatch, Spending
 from kerasprof.engine.window_run import WindowRun
 
 NEAR_A_WINDOW = 50
@@ -22,10 +23,15 @@ class Phase:
         self.has_windows = bool(windows)
         self.schedule = Schedule(windows)
         self.repeats = CallTimes()
-        self.clock = RunClock(machine.now, machine.counters, self.repeats)
+        slow = next((window for window in windows if window.when), None)
+        self.watch = SlowWatch(slow, self.schedule) if slow else None
+        self.next_look: float = 0
+        """After so many steps, the `Lookout` is due."""
+        self._machine = machine
+        self._earlier = Spending(0, 0)
+        self.clock = self._new_clock()
         self.model: int | None = None
         """The number of the model that it last traced. The model itself is free to go."""
-        self._machine = machine
         self._room = machine.heap and HeapRoom(machine.heap)
         self._windows: dict[PlannedWindow, WindowRun] = {}
         self._missed = 0
@@ -71,9 +77,25 @@ class Phase:
 
     def begin_call(self, starts_run: bool, since: float | None) -> None:
         if starts_run:
-            self.clock = RunClock(self._machine.now, self._machine.counters, self.repeats)
+            own, whole = self._earlier
+            self._earlier = Spending(own + self.clock.own_seconds, whole + self.clock.warm_seconds)
+            self.clock = self._new_clock()
         if self._missed:
             room = self.schedule.next_step - self.schedule.count - NEAR_A_WINDOW
             self.schedule.count += int(max(0, min(self._missed, room)))
             self._missed = 0
         self.clock.start(since)
+
+    def spending(self, reporting_seconds: float) -> Spending:
+        """Over all of its calls, with the steps that the open one has still to run."""
+        clock, usual_ms = self.clock, self.watch.norm.usual_ms if self.watch else None
+        to_come = max((clock.planned_steps or 0) - clock.steps, 0) * (usual_ms or 0) / 1000
+        return Spending(
+            own_seconds=self._earlier.own_seconds + clock.own_seconds + reporting_seconds,
+            run_seconds=self._earlier.run_seconds + clock.warm_seconds + to_come,
+        )
+
+    def _new_clock(self) -> RunClock:
+        clock = RunClock(self._machine.now, self._machine.counters, self.repeats)
+        clock.step_times.listener = self.watch.norm.add if self.watch else None
+        return clock

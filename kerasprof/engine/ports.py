@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
-from kerasprof.capture.capture import Execution, KnownPeaks, PythonSamples, Setting, TracerRun
+from kerasprof.capture.capture import (
+    Execution,
+    KnownPeaks,
+    Layout,
+    PythonSamples,
+    Setting,
+    TracerRun,
+)
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import KerasProfError
@@ -113,8 +120,12 @@ class Subject(Protocol):
         """A value that changes when the user compiles a model again."""
 
     @property
-    def is_chief(self) -> bool:
-        """Whether this is the worker that prints."""
+    def name(self) -> str:
+        """That of the first model."""
+
+    @property
+    def layout(self) -> Layout:
+        """Worker 0 is the one that prints."""
 
     def dtypes(self) -> set[str]:
         """The dtypes that the models compute in."""

@@ -3,9 +3,10 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kerasprof.config.windows import Window
+from kerasprof.records.monitoring import Slowdown
 
 DEFAULT_STEPS = 5
 # Queues fill while step 1 compiles, and hide a slow loader until they have drained.
@@ -14,7 +15,7 @@ DEFAULT_FIRST_STEP = 21
 
 def end_of(window: Window, steps_per_epoch: int | None) -> int | None:
     """The last step that a window takes from a long enough run, if there is one."""
-    if (window.every and not window.count) or (window.epoch and not steps_per_epoch):
+    if window.when or (window.every and not window.count) or (window.epoch and not steps_per_epoch):
         return None
     last = window.numbers[-1] if window.numbers else DEFAULT_FIRST_STEP + DEFAULT_STEPS - 1
     repeats = ((window.count or 1) - 1) * (window.every or 0)
@@ -35,6 +36,10 @@ class PlannedWindow:
     later: Iterator[tuple[int, ...]] = field(default_factory=lambda: iter(()))
     """The window's further repeats."""
     is_repeat: bool = False
+    """A run that ends before such a window has missed nothing."""
+    series: object = None
+    """The same for all windows that come again and again for one reason. `keep` counts those."""
+    slowdown: Slowdown | None = None
 
 
 class Schedule:
@@ -43,6 +48,8 @@ class Schedule:
     def __init__(self, windows: Sequence[Window]) -> None:
         self.count = 0
         self.planned: list[PlannedWindow] = []
+        self._is_open_ended = any(window.when for window in windows)
+        windows = [window for window in windows if not window.when]
         self.waiting = [window for window in windows if window.epoch or not window.numbers]
         """Windows whose steps depend on what the run turns out to be."""
         for window in windows:
@@ -52,11 +59,12 @@ class Schedule:
 
     @property
     def has_windows_left(self) -> bool:
-        return bool(self.planned or self.waiting)
+        return bool(self.planned or self.waiting or self._is_open_ended)
 
     def _add(self, window: Window, offset: int) -> None:
         repeats = (tuple(offset + number for number in numbers) for numbers in window.repeats())
-        self.planned.append(PlannedWindow(next(repeats), later=repeats))
+        series = object() if window.every else None
+        self.planned.append(PlannedWindow(next(repeats), later=repeats, series=series))
 
     def _first_after(self, step: int) -> float:
         upcoming = (
@@ -98,15 +106,14 @@ class Schedule:
             PlannedWindow(steps(warm, warm + DEFAULT_STEPS - 1), asked_for=False, replaces=cold)
         )
 
-    def add_now(self, size: int) -> bool:
-        """Trace the next `size` steps, unless a window is under way or would get in between."""
-        if self.next_step <= self.count + size or any(
-            t.numbers[0] <= self.count for t in self.planned
-        ):
-            return False
-        self.planned.append(PlannedWindow(tuple(range(self.count + 1, self.count + size + 1))))
-        self.next_step = self.count + 1
-        return True
+    def add_now(self, size: int, series: object, lead: int = 0) -> PlannedWindow | None:
+        """Trace `size` steps after the next `lead`, unless another window is or gets in the way."""
+        first = self.count + lead + 1
+        if self.next_step < first + size or any(t.numbers[0] <= self.count for t in self.planned):
+            return None
+        self.planned.append(PlannedWindow(tuple(range(first, first + size)), series=series))
+        self.next_step = first
+        return self.planned[-1]
 
     def window_of(self, first: int, last: int) -> PlannedWindow | None:
         """The window with one of the steps from `first` to `last`; the earlier one if two have."""
@@ -129,6 +136,6 @@ class Schedule:
         for window in finished:
             self.planned.remove(window)
             if numbers := next((n for n in window.later if n[-1] > self.count), None):
-                self.planned.append(PlannedWindow(numbers, later=window.later, is_repeat=True))
+                self.planned.append(replace(window, numbers=numbers, is_repeat=True))
         self.next_step = self._first_after(self.count)
         return finished

@@ -19,6 +19,7 @@ from kerasprof.engine.ports import Machine
 from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.faults import is_fault, report_fault
 from kerasprof.profile import Profile
+from kerasprof.remote.mirror import closing_mirrors
 from kerasprof.reporting.reporter import Reporter
 
 _LONGEST_WAIT_SECONDS = 5
@@ -126,6 +127,7 @@ _sessions: weakref.WeakSet[Session] = weakref.WeakSet()
 
 
 @atexit.register
+@closing_mirrors()
 def _close_sessions() -> None:
     """Windows that waited for more calls will get none, and reports are waited for."""
     try:

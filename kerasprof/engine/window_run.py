@@ -19,6 +19,7 @@ from kerasprof.capture.capture import (
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.engine.ports import Machine, Sampler, Scope, Subject, TracerBusy, TracerListener
 from kerasprof.engine.schedule import PlannedWindow
+from kerasprof.records.generation import GenerateCall
 
 _MIXED = object()
 """The usual kind of a window that has none. No step is of this kind."""
@@ -60,6 +61,7 @@ class WindowRun:
         self._notes: dict[str, None] = {}
         self.kinds: Counter[Hashable] = Counter()
         """How many of its steps were of each `TimeSeries.kind`."""
+        self.generate_calls: list[GenerateCall] = []
         self._now = machine.now
         self._opened: tuple[float, float] | None = None
         """The times just before and just after this run's first step was opened."""
@@ -196,6 +198,8 @@ class WindowRun:
             sees_untraced_steps=bool(has_step_times) or not is_asynchronous,
             paused_seconds=self._paused_seconds,
             notes=notes,
+            slowdown=self.planned.slowdown,
+            generate_calls=tuple(self.generate_calls),
         )
 
     def mark_reported(self) -> None:

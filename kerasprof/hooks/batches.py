@@ -11,6 +11,7 @@ from typing import Any
 from kerasprof.backends import current_backend
 from kerasprof.backends.keras_internals import EpochIterator
 from kerasprof.hooks.subject import KerasCall
+from kerasprof.patches import Patches
 
 
 class _TimedBatches:
@@ -24,13 +25,15 @@ class _TimedBatches:
         return self
 
     def __next__(self) -> Any:
-        call = self._call
+        call, start = self._call, perf_counter()
         if call.window is None:
             batch = next(self.iterator)
         else:
             with call.span("input"):
                 batch = next(self.iterator)
-        if not call.steps and call.spec.phase == "train":
+        if call.steps:
+            call.phase.clock.pulses.add_wait(perf_counter() - start)
+        elif call.spec.phase == "train":
             call.subject.note_first_batch(batch)
         return batch
 
@@ -101,9 +104,21 @@ def watch(model: Any, kind: str, top: KerasCall, current: Callable[[], KerasCall
 def _timed_steps(steps: Iterator[Any], call: KerasCall, top: KerasCall) -> Iterator[Any]:
     # TensorFlow's step function needs the iterator itself, and its tracer shows the wait anyway.
     wraps = not current_backend().devices.fetches_its_batches
+    patches = Patches()
+
+    def fetch(original: Callable[[], Any]) -> Any:
+        start = perf_counter()
+        batch = original()
+        if call.steps:
+            call.phase.clock.pulses.add_wait(perf_counter() - start)
+        return batch
+
     try:
         with call.span("input"):  # The first one starts the loader.
             first = list(itertools.islice(steps, 1))
+        # A graph that fetches by itself calls this on a stand-in, so its wait stays unknown.
+        if first and not wraps and hasattr(first[0][-1], "get_next_as_optional"):
+            patches.around(first[0][-1], "get_next_as_optional", fetch)
         timed = _TimedBatches(None, call)
         for item in itertools.chain(first, steps):
             timed.iterator = item[-1]
@@ -113,6 +128,8 @@ def _timed_steps(steps: Iterator[Any], call: KerasCall, top: KerasCall) -> Itera
     except BaseException:
         top.end(failed=True)
         raise
+    finally:
+        patches.undo()
 
 
 def _ends_an_epoch(error: BaseException) -> bool:

@@ -1,6 +1,7 @@
 """`KerasProfiler`, the callback."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, Self
 
 import keras
@@ -26,6 +27,7 @@ class KerasProfiler(keras.callbacks.Callback):
 
     Args:
         config: A preset's name, a YAML file, a dict or a `DictConfig`. Every key has a default.
+        on_profile: A function that is called with each finished `Profile`, between two steps.
         **options: Keys that override the config's, such as `steps=(300, 301)` or `logdir="logs"`.
 
     Raises:
@@ -35,9 +37,15 @@ class KerasProfiler(keras.callbacks.Callback):
     # Keras keeps dispatching callbacks without waiting for the device.
     async_safe = True
 
-    def __init__(self, config: Any = None, **options: Any) -> None:
+    def __init__(
+        self,
+        config: Any = None,
+        *,
+        on_profile: Callable[[Profile], object] | None = None,
+        **options: Any,
+    ) -> None:
         super().__init__()
-        self._session: Session | None = _new_session(load_config(config, **options))
+        self._session: Session | None = _new_session(load_config(config, on_profile, **options))
         self._handed = threading.local()
         self._call_start = CallStart()
 
@@ -52,7 +60,7 @@ class KerasProfiler(keras.callbacks.Callback):
 
     @property
     def profiles(self) -> list[Profile]:
-        """One for each finished window. It waits for those that are still being read."""
+        """One for each finished window that `keep` has left. It waits for those that are still being read."""
         return self._session.profiles() if self._session else []
 
     @property

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from time import perf_counter
 from typing import Any, Self, TypeVar
 
 import keras
@@ -14,7 +15,8 @@ from kerasprof.errors import KerasProfError, warn
 from kerasprof.hooks.callback import KerasProfiler
 from kerasprof.hooks.marking import marking
 from kerasprof.hooks.subject import KerasCall, WatchedModels
-from kerasprof.hooks.wrapper import ProfiledModel, run_with_callbacks
+from kerasprof.hooks.wrapper import ProfiledModel, run_one_step, run_with_callbacks
+from kerasprof.imports import after_import
 from kerasprof.live_model.layer_registry import layer_with_number, number_of
 from kerasprof.patches import Patches
 
@@ -25,8 +27,8 @@ def record(model: Any = None, config: Any = None, **options: Any) -> "Recorder":
     """Profile what runs inside a `with` block.
 
     Args:
-        model: A Keras model or layer, or a list of them. With none, every `fit`, `evaluate` and
-            `predict` inside the block is profiled.
+        model: A Keras model or layer, or a list of them. With none, every `fit`, `evaluate`,
+            `predict` and KerasHub `generate` inside the block is profiled.
         config, **options: Those of `KerasProfiler`.
     """
     models = [] if model is None else list(model) if isinstance(model, list | tuple) else [model]
@@ -51,6 +53,7 @@ class Recorder(KerasProfiler):
         self._call_start.take()  # The block sees each call begin.
         self._adopts = not models
         self._patches: Patches | None = None
+        self._generated: dict[int, set[Hashable]] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -69,6 +72,7 @@ class Recorder(KerasProfiler):
         self._patches = Patches()
         for name, phase in (("fit", "train"), ("evaluate", "evaluate"), ("predict", "predict")):
             self._patches.around(keras.Model, name, functools.partial(self._keras_call, phase))
+        self._patches.on_undo(after_import("keras_hub", self._follow_generate))
         marking.add(self)
         marking.put_on()  # They tell the block that a model was called.
         for model in self.models:
@@ -118,6 +122,7 @@ class Recorder(KerasProfiler):
         try:
             self._open_step(call)
             while True:
+                start = perf_counter()
                 try:
                     with call.span("input"):
                         iterator = iter(batches) if iterator is None else iterator
@@ -126,7 +131,9 @@ class Recorder(KerasProfiler):
                     call.pause()
                     return
                 self._worked = False
-                if not call.steps:
+                if call.steps:
+                    call.clock.pulses.add_wait(perf_counter() - start)
+                else:
                     call.subject.note_first_batch(batch)
                 yield batch
                 if not call.pass_step(1, ready=None if devices.asynchronous else True):
@@ -229,6 +236,22 @@ class Recorder(KerasProfiler):
                 self._close_step(call)
             if call := self._begin_loop(None):
                 call.open_step()
+
+    def _follow_generate(self, keras_hub: Any) -> None:
+        assert self._patches is not None
+        self._patches.around_all(keras_hub.models.CausalLM, "generate", self._generate)
+        marking.mark_samplers()
+
+    def _generate(
+        self, original: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        method = functools.partial(original, model)
+        self._forget_guessed_steps()
+        if not self._adopts and not any(model is m for m in self.models):
+            return method(*args, **kwargs)
+        self._ran_anything, number = True, number_of(model)
+        seen = self._generated.setdefault(number, set())
+        return run_one_step(self, model, method, "generate", "predict", seen, args, kwargs, number)
 
     def _keras_call(
         self, phase: str, original: Callable[..., Any], model: Any, /, *args: Any, **kwargs: Any

@@ -20,6 +20,7 @@ from kerasprof.backends import current_backend
 from kerasprof.backends.keras_internals import BaseOptimizer
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.errors import one_line
+from kerasprof.hooks.generation import hub_class, note_cache
 from kerasprof.live_model.layer_registry import family, number_of, owner_of_weight
 from kerasprof.live_model.source_lines import user_line, wired_at
 from kerasprof.patches import Patches, note_missing
@@ -157,7 +158,13 @@ class Marking:
             loops = keras.src.backend
             patches.around(loops.rnn if inspect.ismodule(loops.rnn) else loops, "rnn", self._recur)
             patches.around(keras.layers.RNN, "_maybe_config_dropout_masks", self._size_masks)
+        self.mark_samplers()
         self._backend.install(patches, self)
+
+    def mark_samplers(self) -> None:
+        """Call it again if KerasHub is imported while the marks are on."""
+        if self._is_on and (sampler := hub_class("samplers", "Sampler")):
+            self._marks.around_all(sampler, "__call__", self._sample)
 
     def _call_layer(
         self, original: Callable[..., Any], layer: Any, /, *args: Any, **kwargs: Any
@@ -239,6 +246,12 @@ class Marking:
                 state.part = outer
 
         return in_part
+
+    def _sample(
+        self, original: Callable[..., Any], sampler: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        note_cache(sampler, args, kwargs)
+        return self._part("decode", "sampler")(original, sampler, *args, **kwargs)
 
     def _note_optimizer(
         self, original: Callable[..., Any], optimizer: Any, /, *args: Any, **kwargs: Any

@@ -12,7 +12,7 @@ import keras
 
 from kerasprof.analysis.flops.registry import captured_attrs
 from kerasprof.backends import current_backend
-from kerasprof.capture.capture import Setting
+from kerasprof.capture.capture import Layout, Setting
 from kerasprof.capture.model_tree import ModelTree
 from kerasprof.clocks.run_clock import Compilation
 from kerasprof.engine.call import Call
@@ -108,8 +108,12 @@ class WatchedModels:
         return [_revisions.setdefault(config, next(_revision_counter)) for config in configs]
 
     @property
-    def is_chief(self) -> bool:
-        return current_backend().devices.layout(self.models).worker == 0
+    def name(self) -> str:
+        return next((str(model.name) for model in self.models), "")
+
+    @property
+    def layout(self) -> Layout:
+        return current_backend().devices.layout(self.models)
 
     def dtypes(self) -> set[str]:
         return compute_dtypes(self.models)

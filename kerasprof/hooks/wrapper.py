@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from numbers import Integral
 from time import perf_counter
 from typing import Any
@@ -15,6 +15,7 @@ from kerasprof.engine.spec import CallSpec, Ending
 from kerasprof.errors import KerasProfError
 from kerasprof.hooks.callback import KerasProfiler
 from kerasprof.hooks.callback_list import stop_catching
+from kerasprof.hooks.generation import GenerateWatch, is_language_model, kind_of_call
 from kerasprof.hooks.subject import WatchedModels
 
 _Shapes = tuple[tuple[Any, ...], ...]
@@ -93,43 +94,64 @@ class ProfiledModel:
         return self._one_step("__call__", "predict", args, kwargs)
 
     def _one_step(self, name: str, phase: str, args: Any, kwargs: Any) -> Any:
-        model, session = self.__wrapped__, self.profiler._session
-        method = getattr(model, name)
-        call = session.begin(_ONE_STEP[phase], WatchedModels([model])) if session else None
-        if call is None:
-            return method(*args, **kwargs)
-        # A direct call hands back what the device is still working on; the others wait for it.
-        ready = name != "__call__" or not current_backend().devices.asynchronous
-        try:
-            schedule = call.phase.schedule
-            if schedule.waiting:
-                call.plan(1)
-            # A new shape is compiled. To watch for that in every call would take longer than all else.
-            shapes = self._shapes.setdefault(name, set())
-            if (shape := _shapes_of(args, kwargs)) not in shapes or (
-                schedule.count + 2 >= schedule.next_step
-            ):
-                call.watch(may_compile=True)
-                if not shapes and not name.endswith("_on_batch"):
-                    call.subject.prepare("custom")
-                if len(shapes) >= _MOST_SHAPES_KEPT:
-                    shapes.clear()
-                shapes.add(shape)
-            call.clock.step_times.kind = shape
-            call.open_step()
-            if not call.subject.has_marks and call.window and args:
-                call.subject.note_batches(schedule.count + 1, [args[:1]])
-            start = perf_counter()
-            result = method(*args, **kwargs)
-            if ready:
-                call.add_latency(perf_counter() - start, None, _samples(shape))
-            call.close_step(ready)
-        except BaseException:
-            call.subject.inputs = args[:1]
-            call.end(failed=True)
-            raise
-        call.end()
-        return result
+        model = self.__wrapped__
+        seen = self._shapes.setdefault(name, set())
+        return run_one_step(
+            self.profiler, model, getattr(model, name), name, phase, seen, args, kwargs
+        )
+
+
+def run_one_step(
+    profiler: KerasProfiler,
+    model: Any,
+    method: Callable[..., Any],
+    name: str,
+    phase: str,
+    seen: set[Hashable],
+    args: Any,
+    kwargs: Any,
+    group: int | None = None,
+) -> Any:
+    """Run the model's method of this `name` as one step. `seen` has the kinds of its earlier calls."""
+    session = profiler._session
+    call = session.begin(_ONE_STEP[phase], WatchedModels([model]), group) if session else None
+    if call is None:
+        return method(*args, **kwargs)
+    # A direct call hands back what the device is still working on; the others wait for it.
+    ready = name != "__call__" or not current_backend().devices.asynchronous
+    generates = name == "generate" and is_language_model(model)
+    try:
+        schedule, shapes = call.phase.schedule, _shapes_of(args, kwargs)
+        if schedule.waiting:
+            call.plan(1)
+        # A new shape is compiled. To watch for that in every call would take longer than all else.
+        kind = (shapes, kind_of_call(args, kwargs)) if generates else shapes
+        if kind not in seen or schedule.count + 2 >= schedule.next_step:
+            call.watch(may_compile=True)
+            if not seen and not name.endswith("_on_batch"):
+                call.subject.prepare("custom")
+            if len(seen) >= _MOST_SHAPES_KEPT:
+                seen.clear()
+            seen.add(kind)
+        call.clock.step_times.kind = kind
+        watch = GenerateWatch(model, call.subject.patches) if generates else None
+        call.open_step()
+        if not call.subject.has_marks and call.window and args:
+            call.subject.note_batches(schedule.count + 1, [args[:1]])
+        start = perf_counter()
+        result = method(*args, **kwargs)
+        end = perf_counter()
+        if ready:
+            call.add_latency(end - start, None, _samples(shapes))
+        if watch and (generated := watch.result(start, end)):
+            call.add_generate_call(generated)
+        call.close_step(ready)
+    except BaseException:
+        call.subject.inputs = args[:1]
+        call.end(failed=True)
+        raise
+    call.end()
+    return result
 
 
 def run_with_callbacks(

@@ -1,12 +1,15 @@
 """The outputs that a config can switch on, and the options of each."""
 
-from collections.abc import Mapping, Sequence
+import importlib.util
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
+from importlib import metadata
 from typing import Annotated, Any
 
 import msgspec
 
-from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.errors import KerasProfError, one_line, unknown_name
 from kerasprof.outputs.formats import FORMATS, check_view
 from kerasprof.tables.quantities import switch
 from kerasprof.views.parse import parse_query
@@ -26,6 +29,8 @@ class ConsoleOptions(OutputOptions):
 
     width: _Whole = 0
     """In columns; 0 for the terminal's own."""
+    brief: bool = False
+    """Print one full report, that of warm training steps if there are any, and a line for the rest."""
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,43 @@ class FileOptions(OutputOptions):
     views: tuple[Query, ...]
 
 
+@dataclass(frozen=True)
+class WandbOptions(OutputOptions):
+    """The options of the `wandb` output."""
+
+    commit: bool = False
+    """Give each point a row at once, which moves the run's own step counter."""
+
+
+@dataclass(frozen=True)
+class PluginOptions(OutputOptions):
+    """The function of another package's output, and the options that the config gives it."""
+
+    function: Callable[..., object]
+    given: Mapping[str, Any]
+
+
+_TRACKERS = ("mlflow", "wandb")
 OUTPUTS: dict[str, type[OutputOptions]] = {
     "console": ConsoleOptions,
     "tensorboard": TensorBoardOptions,
     "profile": OutputOptions,
+    "mlflow": OutputOptions,
+    "wandb": WandbOptions,
     **dict.fromkeys(FORMATS, FileOptions),
 }
+
+
+def check_output_name(name: str) -> None:
+    """Other packages are searched only for a name that is none of ours, since that takes a while."""
+    if name not in OUTPUTS and name not in (others := _entry_points()):
+        raise unknown_name("output", name, [*OUTPUTS, *others], "outputs")
+
+
+def _entry_points() -> dict[str, metadata.EntryPoint]:
+    """By their names, spelled as a config's keys are."""
+    found = metadata.entry_points(group="kerasprof.outputs")
+    return {entry.name.lower().replace("-", "_"): entry for entry in found}
 
 
 def parse_outputs(raw: Any, views: Sequence[Query]) -> dict[str, OutputOptions]:
@@ -59,16 +95,36 @@ def parse_outputs(raw: Any, views: Sequence[Query]) -> dict[str, OutputOptions]:
         raise KerasProfError(f"outputs must be a mapping such as {{console: true}}, not {raw!r}.")
     outputs: dict[str, OutputOptions] = {}
     for name, value in raw.items():
-        if name not in OUTPUTS:
-            raise unknown_name("output", name, OUTPUTS, "outputs")
+        check_output_name(name)
         if not isinstance(value, Mapping) and not switch(value, f"outputs.{name}"):
             continue
+        if name in _TRACKERS and importlib.util.find_spec(name) is None:
+            raise KerasProfError(f"outputs.{name} needs that package: pip install {name}")
         options = value if isinstance(value, Mapping) else {}
-        if name in FORMATS:
+        if name not in OUTPUTS:
+            outputs[name] = _plugin_options(name, options)
+        elif name in FORMATS:
             outputs[name] = _file_options(name, options, views)
         else:
             outputs[name] = _options(OUTPUTS[name], options, f"outputs.{name}")
     return outputs
+
+
+def _plugin_options(name: str, raw: Mapping[str, Any]) -> PluginOptions:
+    entry = _entry_points()[name]
+    try:
+        function = entry.load()
+        signature = inspect.signature(function)
+    except Exception as error:
+        raise KerasProfError(
+            f"outputs.{name} can't be loaded from {entry.value}. {one_line(error)}. Install its "
+            "package again, or leave it out."
+        ) from None
+    try:
+        signature.bind("profile", "logdir", **raw)
+    except TypeError as error:
+        raise KerasProfError(f"outputs.{name} takes {signature}, and {error}.") from None
+    return PluginOptions(function, raw)
 
 
 def _file_options(name: str, raw: Mapping[str, Any], views: Sequence[Query]) -> FileOptions:

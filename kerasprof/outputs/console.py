@@ -47,12 +47,15 @@ def print_view(console: Console, profile: Profile, table: Table) -> None:
 
 
 def print_report(
-    console: Console, report: Report, files: Sequence[Path] = (), before: Sequence[Line] = ()
+    console: Console, report: Report, files: Sequence[str] = (), before: Sequence[Line] = ()
 ) -> None:
-    """Print in one write, so that a progress bar on another thread can't get in between."""
+    """Print in one write, so that a progress bar on another thread can't get in between.
+
+    `files` has a line for each file.
+    """
     lines = [*before, *report_lines(report, console.width, console.options.ascii_only)]
     # Unwrapped, so that they can be copied.
-    print_lines(console, lines + [Line(f"Wrote {printable(shortest(path))}") for path in files])
+    print_lines(console, lines + [Line(printable(line)) for line in files])
 
 
 def shortest(path: Path) -> Path:

@@ -2,14 +2,18 @@
 
 import contextlib
 import sys
+from pathlib import Path
 
 from kerasprof.outputs.catalog import ConsoleOptions
-from kerasprof.outputs.console import new_console, print_lines, print_report
+from kerasprof.outputs.console import new_console, print_lines, print_report, shortest
 from kerasprof.outputs.sinks import Publication, Sink
+from kerasprof.remote.mirror import Mirror
 from kerasprof.streams import nothing_left_in
 from kerasprof.tables.terminal import Line
-from kerasprof.views.report.contents import TOP_ADVICE
+from kerasprof.tables.units import printable
+from kerasprof.views.report.contents import TOP_ADVICE, report_of
 from kerasprof.views.report.lines import closing_lines
+from kerasprof.views.report.summary import one_line_on
 
 
 class ConsoleSink(Sink):
@@ -17,10 +21,17 @@ class ConsoleSink(Sink):
 
     destination = "the report to the console"
 
-    def __init__(self, options: ConsoleOptions) -> None:
-        self._width = options.width
+    def __init__(self, options: ConsoleOptions, mirror: Mirror | None, may_train: bool) -> None:
+        """`may_train` says whether a window can be of training, so that it is worth waiting for."""
+        self._options = options
+        self._mirror = mirror
+        self._may_train = may_train
         self._advised: set[str] = set()
         self._doubted: set[str] = set()
+        self._printed: Publication | None = None
+        """The one full report of a brief console, as the next is the best of the others."""
+        self._candidate: Publication | None = None
+        self._has_closed = False
 
     def say(self, line: str) -> None:
         with contextlib.suppress(OSError, ValueError), nothing_left_in(sys.stdout):
@@ -30,17 +41,55 @@ class ConsoleSink(Sink):
         profile = publication.profile
         if profile.worker != 0:
             return
+        leads = not profile.cold and (profile.phase in ("train", "custom") or not self._may_train)
+        if not self._options.brief or (leads and self._printed is None):
+            self._print_report(publication)
+            return
+        if self._candidate is None or self._candidate.profile.cold or not profile.cold:
+            self._candidate = publication
+        where = "".join(f" {self._where(path)}" for path in publication.written[:1])
+        with nothing_left_in(sys.stdout):
+            print_lines(
+                new_console(),
+                [Line(), Line(printable(f"kerasprof: {one_line_on(profile)}{where}"))],
+            )
+
+    def withdraw(self, publication: Publication) -> None:
+        if publication is self._candidate:
+            self._candidate = None
+
+    def update(self, publication: Publication) -> None:
+        if publication is self._printed and self._options.brief and not self._has_closed:
+            self._has_closed = True
+            self._print_closing(publication)
+
+    def close(self, last: Publication) -> None:
+        if not self._options.brief:
+            self._print_closing(last)
+
+    def finish(self) -> None:
+        if self._printed is None and (best := self._candidate):
+            best.report = report_of(best.profile, best.views)
+            self._print_report(best)
+            self._print_closing(best)
+
+    def _where(self, path: Path) -> str:
+        if self._mirror:
+            return f"Uploading {self._mirror.url_of(path)}"
+        return f"Wrote {shortest(path)}"
+
+    def _print_report(self, publication: Publication) -> None:
+        profile, self._printed = publication.profile, publication
         self._advised.update(one.rule for one in publication.report.advice)
         self._doubted = {caveat.check for caveat in profile.caveats}
         if any(query.view == "advice" for query in publication.views):
             self._advised.update(one.rule for one in profile.advice)
+        files = [self._where(path) for path in publication.written]
         with nothing_left_in(sys.stdout):
             # Keras's progress bar leaves its line open.
-            print_report(
-                new_console(self._width), publication.report, publication.written, [Line()]
-            )
+            print_report(new_console(self._options.width), publication.report, files, [Line()])
 
-    def close(self, last: Publication) -> None:
+    def _print_closing(self, last: Publication) -> None:
         profile = last.profile
         if profile.worker != 0 or profile.run is None:
             return
@@ -48,5 +97,5 @@ class ConsoleSink(Sink):
         self._advised.update(one.rule for one in fresh)
         caveats = [one for one in profile.caveats if one.check not in self._doubted]
         with nothing_left_in(sys.stdout):
-            console = new_console(self._width)
+            console = new_console(self._options.width)
             print_lines(console, closing_lines(profile, caveats, fresh, console.width))

@@ -22,7 +22,9 @@ def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
 
 def table_csv(table: Table) -> str:
     text, keys = io.StringIO(), table.field_names()
-    csv.writer(text).writerows([keys, *([_cell(row.get(k)) for k in keys] for row in table.rows)])
+    csv.writer(text).writerows(
+        [[*map(_cell, keys)], *([_cell(row.get(k)) for k in keys] for row in table.rows)]
+    )
     return text.getvalue()
 
 

@@ -1,10 +1,12 @@
 """The report as JSON, with every figure unrounded and `null` for unknown."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from kerasprof.profile import Profile
+from kerasprof.tables.table import Table
 from kerasprof.views import Query
 from kerasprof.views.report.contents import table_or_reason
 from kerasprof.views.report.summary import is_provisional
@@ -30,6 +32,8 @@ _FACTS = (
     "untraced_mfu",
     "loss_flops",
     "metrics_flops",
+    "generation",
+    "slowdown",
     "caveats",
     "unknown",
 )
@@ -40,15 +44,15 @@ def render(profile: Profile, views: Sequence[Query] | None) -> bytes:
     document |= {"steps": [step.number for step in profile.steps], "views": []}
     document["provisional"] = is_provisional(profile)
     for query in [Query("layers"), Query("ops")] if views is None else views:
-        table = table_or_reason(profile, query)
-        document["views"].append(
-            {
-                "view": query.view,
-                "title": table.title,
-                "columns": table.columns,
-                "rows": [{k: v for k, v in row.items() if k != "label"} for row in table.rows],
-                "totals": table.totals,
-                "notes": [*table.lines, *table.notes],
-            }
-        )
+        document["views"].append({"view": query.view} | table_json(table_or_reason(profile, query)))
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"
+
+
+def table_json(table: Table) -> dict[str, Any]:
+    return {
+        "title": table.title,
+        "columns": table.columns,
+        "rows": [{k: v for k, v in row.items() if k != "label"} for row in table.rows],
+        "totals": table.totals,
+        "notes": [*table.lines, *table.notes],
+    }

@@ -13,6 +13,7 @@ from kerasprof.files import write_new
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.outputs.markdown import escape, report_markdown
 from kerasprof.profile import Profile
+from kerasprof.records.monitoring import Pulse
 from kerasprof.tables.units import printable
 from kerasprof.views.report import summary
 from kerasprof.views.report.contents import Report
@@ -25,7 +26,7 @@ def write_events(
     return _write(_summaries(profile, report, options), logdir)
 
 
-def write_settled_events(profile: Profile, logdir: Path) -> None:
+def write_settled_events(profile: Profile, logdir: Path) -> Path:
     """The figures that are known only when the run has ended. No event can be taken back."""
     scalars = {
         "step_ms": profile.untraced_step_ms,
@@ -36,21 +37,40 @@ def write_settled_events(profile: Profile, logdir: Path) -> None:
     facts = closing_facts(profile) if profile.run else summary.step_lines(profile)
     lines = [summary.what_was_profiled(profile), *facts, *summary.caveat_lines(profile.caveats)]
     values.append(_text(f"{profile.phase}_final", "\n\n".join(map(escape, lines))))
-    _write([(profile.steps[-1].number, values)], logdir)
+    return _write([(profile.steps[-1].number, values)], logdir)
+
+
+def write_pulse(pulse: Pulse, logdir: Path, path: Path | None) -> Path:
+    """Add to the event file at `path`, or begin one. A reader waits at a record that is cut short."""
+    values = [_scalar(f"{pulse.phase}_run/{tag}", n) for tag, n in pulse.figures().items()]
+    if path is None or not path.exists():
+        return _write([(pulse.step, values)], logdir)
+    with path.open("ab") as file:
+        file.write(_records(_events([(pulse.step, values)])))
+    return path
 
 
 def _write(summaries: Iterable[tuple[int, list[Any]]], logdir: Path) -> Path:
     """One whole file each time, so that a reader never sees half of one."""
+    first = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
+    # TensorBoard reads a folder's files in the order of their names.
+    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
+    name = f"events.out.tfevents.{seconds}.{nanoseconds:09}.kerasprof"
+    return write_new(logdir / name, _records([first, *_events(summaries)]))
+
+
+def _events(summaries: Iterable[tuple[int, list[Any]]]) -> Iterator[Any]:
+    now = time.time()
+    for step, values in summaries:
+        yield event_pb2.Event(wall_time=now, step=step, summary=summary_pb2.Summary(value=values))
+
+
+def _records(events: Iterable[Any]) -> bytes:
     buffer = io.BytesIO()
     writer = RecordWriter(buffer)
-    now = time.time()
-    writer.write(event_pb2.Event(wall_time=now, file_version="brain.Event:2").SerializeToString())
-    for step, values in summaries:
-        event = event_pb2.Event(wall_time=now, step=step, summary=summary_pb2.Summary(value=values))
+    for event in events:
         writer.write(event.SerializeToString())
-    # TensorBoard reads a folder's files in the order of their names.
-    name = f"events.out.tfevents.{int(now)}.{time.time_ns() % 10**9:09}.kerasprof"
-    return write_new(logdir / name, buffer.getvalue())
+    return buffer.getvalue()
 
 
 def _summaries(

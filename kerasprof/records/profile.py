@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.records import unknowns
+from kerasprof.records.generation import Generation
+from kerasprof.records.monitoring import Slowdown
 from kerasprof.records.resources import HOST, Caveat, InputStage, Memory, Peaks, Straggler
 from kerasprof.records.run import Run
 from kerasprof.records.system import PythonUse, SlowPath
@@ -156,6 +158,8 @@ class Op:
     requested_bytes: int | None = None
     peak_bytes: int | None = None
     held_bytes: int | None = None
+    decodes: bool = False
+    """Whether it ran in the sampler's loop of `generate`."""
 
 
 @dataclass(slots=True)
@@ -280,6 +284,10 @@ class ProfileRecord:
     slow_paths: list[SlowPath] = field(default_factory=list)
     python: PythonUse | None = None
     run: Run | None = None
+    slowdown: Slowdown | None = None
+    generation: Generation | None = None
+    overrides: dict[str, str] = field(default_factory=dict)
+    """In a Hydra app, what its command line has set."""
 
     worker: int = 0
     workers: int = 1

@@ -4,13 +4,11 @@ import gzip
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
 from kerasprof.errors import KerasProfError
-from kerasprof.files import write_whole
 from kerasprof.records.profile import PARTS, ProfileRecord
 
 FORMAT = "kerasprof"
@@ -48,15 +46,6 @@ def to_json(profile: ProfileRecord) -> bytes:
 
 def encode(profile: ProfileRecord) -> bytes:
     return gzip.compress(to_json(profile), compresslevel=3, mtime=0)
-
-
-def save(profile: ProfileRecord, path: Path) -> Path:
-    try:
-        return write_whole(path.expanduser(), encode(profile))
-    except OSError as error:
-        raise KerasProfError(
-            f"Can't write {path}: {error.strerror}. Choose another path."
-        ) from None
 
 
 def unzip(data: bytes, name: object, limit: int) -> bytes:

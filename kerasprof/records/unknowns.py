@@ -24,6 +24,8 @@ MEMORY_BY_LAYER = "measured memory by layer"
 SMALL_TENSORS = "measured memory of small tensors"
 MEASURED_PEAK = "measured peak memory"
 PYTHON = "time in Python's functions"
+TOKEN_TIMES = "times of single tokens"
+CACHE = "size of the cache"
 _FLOPS_OF = "FLOPs of "
 
 TRACED_TIMES = (TIME, TIME_BY_LAYER, FORWARD_TIME, PASS_TIMES, OPTIMIZER_TIME)

@@ -26,6 +26,7 @@ from kerasprof.capture.trace_file import TraceFile
 from kerasprof.collector import collector_paused
 from kerasprof.errors import warn, warnings_to
 from kerasprof.records.profile import ProfileRecord
+from kerasprof.scripts import our_environment
 from kerasprof.traces.joining import join_traces
 from kerasprof.traces.program import Node
 
@@ -79,16 +80,13 @@ def read(
 def _start() -> "subprocess.Popen[bytes]":
     if getattr(sys, "frozen", False) or not sys.executable:
         raise OSError("this program has no interpreter to start")
-    # The same modules as here, whatever the script has done to its path or its directory.
-    paths = [str(Path(__file__).parents[2]), *filter(None, map(str, sys.path[1:]))]
-    environment = {"PYTHONPATH": os.pathsep.join(paths), "OPENBLAS_NUM_THREADS": "1"}
     with _starting:
         return subprocess.Popen(
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=os.environ | environment,
+            env=our_environment(),
             start_new_session=True,  # Ctrl-C is meant for training.
         )
 

@@ -2,6 +2,8 @@
 
 import functools
 import sys
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
 
 from kerasprof.analysis.from_capture import add_summary, profile_of
@@ -10,11 +12,13 @@ from kerasprof.capture import PREFIX
 from kerasprof.capture.capture import Capture, RunSummary
 from kerasprof.capture.raw_traces import RawTrace
 from kerasprof.capture.saved import SavedCapture
+from kerasprof.comparison.slowdown import explain_slowdown
 from kerasprof.config.schema import Config
 from kerasprof.errors import warn
 from kerasprof.faults import report_fault
 from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.profile import Profile
+from kerasprof.records.monitoring import Pulse
 from kerasprof.records.step_numbers import describe_steps
 from kerasprof.reporting import reader_process
 from kerasprof.reporting.publisher import Publisher
@@ -23,6 +27,7 @@ from kerasprof.streams import nothing_left_in
 LARGE_TRACE_EVENTS = 10_000
 """From this size, a trace is read in a process of its own. Starting one takes a third of a second."""
 _HEAD_START_SECONDS = 0.15
+_UPLOAD_SECONDS = 1
 
 
 class Reporter:
@@ -37,7 +42,14 @@ class Reporter:
         self._publisher = Publisher(config)
         self._profiles: dict[str, Profile] = {}
         self._saved: dict[str, SavedCapture] = {}
-        self._has_jobs = False
+        self._has_jobs = self._has_uploads = False
+        self._series: dict[object, deque[str]] = {}
+        self._dropped: deque[str] = deque()
+        self._baselines: dict[tuple[str, str, bool], Profile] = {}
+        """The last normal and the last slow profile of each phase and model, whatever `keep` says."""
+        self.busy_seconds = 0.0
+        """How long its jobs have run beside training."""
+        self.takes_pulses = self._publisher.takes_pulses
         options = config.outputs.get("tensorboard")
         self._keeps_raw_trace = isinstance(options, TensorBoardOptions) and options.raw_trace
 
@@ -65,11 +77,24 @@ class Reporter:
         if saved := self._saved.pop(capture_id, None):
             saved.remove()
 
-    def submit(self, capture: Capture) -> None:
+    def follow(self, pulse: Pulse) -> None:
+        self._has_jobs |= pulse.run.finished
+        self._has_uploads = True
+        self._publisher.look_around()
+        self._publisher.follow(pulse)
+
+    def dropped(self) -> list[str]:
+        """The ids of the captures whose profiles `keep` has dropped since it was last asked."""
+        return [self._dropped.popleft() for _ in range(len(self._dropped))]
+
+    def submit(self, capture: Capture, series: object = None) -> None:
+        """`series` is the same for all windows that `keep` counts together."""
         self.keep(capture)
         is_large = sum(run.events for run in capture.runs) >= LARGE_TRACE_EVENTS
         saved = self._saved.pop(capture.id, None)
         self._start(functools.partial(self._report, capture, saved, is_large))
+        if series is not None and self._config.keep:
+            self._start(functools.partial(self._make_room, (capture.phase, series), capture.id))
         if not is_large:
             # A thread would take as long from the steps beside it, and spoil their times too.
             background.wait(_HEAD_START_SECONDS)
@@ -83,6 +108,18 @@ class Reporter:
         if self._has_jobs:
             background.wait()
             self._has_jobs = background.is_busy
+            self._publisher.wait()
+
+    def let_uploads_finish(self) -> None:
+        """Training is over. A moment now lets the next line of a script find the files."""
+        if self._has_uploads and (mirror := self._config.mirror):
+            self._has_uploads = False
+            mirror.sync()
+            mirror.wait(_UPLOAD_SECONDS)
+
+    def no_more_profiles(self) -> None:
+        if self._profiles:
+            self._start(self._publisher.finish)
 
     def profiles(self) -> list[Profile]:
         self.wait()
@@ -93,12 +130,16 @@ class Reporter:
 
     def _start(self, job: Callable[[], None]) -> None:
         def guarded() -> None:
+            start = time.perf_counter()
             try:
                 job()
             except Exception as error:
                 self._fail(error)
+            finally:
+                self.busy_seconds += time.perf_counter() - start
 
-        self._has_jobs = True
+        self._has_jobs = self._has_uploads = True
+        self._publisher.look_around()
         background.submit(guarded)
 
     def _fail(self, error: Exception) -> None:
@@ -129,8 +170,26 @@ class Reporter:
         for earlier in filter(None, (capture.id, capture.replaces)):
             if (old := self._profiles.pop(earlier, None)) is not None:
                 self._publisher.withdraw(old)
+        profile.overrides = dict(self._config.hydra_overrides)
+        if any(window.when for window in self._config.windows) and not profile.cold:
+            self._hold_against_earlier(profile)
         self._profiles[capture.id] = profile
         self._publisher.publish(profile, raw_trace)
+
+    def _hold_against_earlier(self, profile: Profile) -> None:
+        normal, slow = ((profile.phase, profile.model, is_slow) for is_slow in (False, True))
+        if profile.slowdown:
+            explain_slowdown(profile, [*filter(None, map(self._baselines.get, (normal, slow)))])
+        self._baselines[slow if profile.slowdown else normal] = profile
+
+    def _make_room(self, series: object, capture_id: str) -> None:
+        ids = self._series.setdefault(series, deque())
+        if capture_id in self._profiles and capture_id not in ids:
+            ids.append(capture_id)
+        while len(ids) > (self._config.keep or 0):
+            self._dropped.append(oldest := ids.popleft())
+            if profile := self._profiles.pop(oldest, None):
+                self._publisher.discard(profile)
 
     def _summarize(self, summaries: Mapping[str, RunSummary], has_ended: bool) -> None:
         profiles = [self._profiles[key] for key in summaries if key in self._profiles]

@@ -16,9 +16,9 @@ SPAN_PREFIX = "kerasprof:"
 
 SERIAL = re.compile(r"\.kp\d+c(\d+)")
 
-_TAG = re.compile(r"\.kp(\d{1,9}|backward|optimizer|loss|metrics|communication|extra)")
+_TAG = re.compile(r"\.kp(\d{1,9}|backward|optimizer|loss|metrics|communication|extra|decode)")
 _LAYER_MARK = re.compile(r"(?<![^/()])([^/()]*)\.kp(\d{1,9})(?:c\d+)?")
-_PART_MARK = re.compile(r"(?<![^/()])[^/()]+\.kp(backward|optimizer|loss|metrics)")
+_PART_MARK = re.compile(r"(?<![^/()])[^/()]+\.kp(backward|optimizer|loss|metrics|decode)")
 _GRADIENT = re.compile(r"(?:^|/)(?:gradient_tape|gradients(?:_\d+)?)/|(?:^|[/(])transpose\(")
 _TELLING = re.compile(r"\.kp|\(|rematted")
 _WRAPPERS = re.compile(r"\b(?:transpose|jvp|vmap)\(|\)")
@@ -36,6 +36,8 @@ class Owner(NamedTuple):
     """Whether the model's definition could do without it: a recomputation, or a trial call."""
     gradient: bool = False
     """Whether it runs in the backward pass, as the gradient of a loss does too."""
+    decodes: bool = False
+    """Whether it runs inside a language model's sampler."""
 
 
 UNATTRIBUTED = Owner("unattributed")
@@ -91,11 +93,13 @@ def _owner_of(scope: str) -> Owner | None:
             # Loop bodies repeat the scopes around them.
             if int(tag) not in layers:
                 layers.append(int(tag))
-        elif tag not in ("backward", "extra") and not (tag == "metrics" and part == "loss"):
+        elif tag not in ("backward", "extra", "decode") and not (
+            tag == "metrics" and part == "loss"
+        ):
             part, layers = tag, []
     # The gradient of a recomputed op is needed, though its scope repeats the op's.
     extra = ("extra" in tags and not differentiated) or "rematted_computation" in scope
-    return Owner(part, tuple(layers), extra, gradient)
+    return Owner(part, tuple(layers), extra, gradient, "decode" in tags)
 
 
 def layer_names(scope: str) -> dict[int, str]:

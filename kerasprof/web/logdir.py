@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerasprof.errors import KerasProfError
+from kerasprof.logdirs import WORKER, on_this_machine
 from kerasprof.profile import Profile
 from kerasprof.records.storage import SUFFIX
+from kerasprof.remote.urls import shown
 
-_WORKER = re.compile(r"_worker_(\d+)(?=(_\d+)?$)")
 _REMOTE = re.compile(r"[a-zA-Z][0-9a-zA-Z.]*://")
 
 
@@ -41,21 +42,33 @@ class LogDirectory:
 
     def __init__(self, logdir: str, logdir_spec: str = "") -> None:
         places = [("", logdir)] if logdir else list(map(_named, logdir_spec.split(",")))
-        self.remote = [place for _, place in places if _REMOTE.match(place)]
-        self._roots = [
-            (name or place * (len(places) > 1), Path(place).expanduser())
-            for name, place in places
-            if place and place not in self.remote
+        self._places = [
+            (name or shown(place) * (len(places) > 1), place) for name, place in places if place
         ]
+        self.unreachable: list[str] = []
+        """Why each URL that couldn't be read at the last look couldn't."""
+
+    def _roots(self) -> list[tuple[str, Path]]:
+        roots, unreachable = [], []
+        for name, place in self._places:
+            try:
+                with on_this_machine(place) as root:
+                    roots.append((name, root))
+            except KerasProfError as error:
+                unreachable.append(str(error))
+        self.unreachable = unreachable
+        return roots
 
     def _files(self) -> Iterator[tuple[str, Path, Path]]:
-        for name, root in self._roots:
+        for name, root in self._roots():
             for folder, _, files in os.walk(root):
                 run = Path(name, Path(folder).relative_to(root)).as_posix()
                 yield from ((run, root, Path(folder, f)) for f in files if f.endswith(SUFFIX))
 
     def has_profiles(self) -> bool:
-        return next(self._files(), None) is not None
+        """TensorBoard's page waits for this, so a URL is taken to have some."""
+        is_remote = any(_REMOTE.match(place) for _, place in self._places)
+        return is_remote or next(self._files(), None) is not None
 
     def entries(self) -> list[Entry]:
         """The profiles, oldest first. Only names are read, so that a thousand of them list at once."""
@@ -65,8 +78,8 @@ class LogDirectory:
                 status = path.stat()
             except OSError:
                 continue  # A cold profile gave way to the finished one just now.
-            found = _WORKER.search(path.stem)
-            window, stamp = _WORKER.sub("", path.stem), ((status.st_mtime_ns, status.st_size),)
+            found = WORKER.search(path.stem)
+            window, stamp = WORKER.sub("", path.stem), ((status.st_mtime_ns, status.st_size),)
             entry = Entry(
                 run=run,
                 window=window,

@@ -65,7 +65,7 @@ class Plugin(TBPlugin):
             }
             for name, entry in self._list().items()
         ]
-        return {"profiles": profiles, "remote": list(map(printable, self._logdir.remote))}
+        return {"profiles": profiles, "remote": list(map(printable, self._logdir.unreachable))}
 
     def _entry(self, name: str) -> Entry:
         if (entry := self._listed.get(name) or self._list().get(name)) is None:

@@ -1,6 +1,6 @@
 import pytest
 
-from kerasprof.background import background
+from kerasprof.background import forget_jobs
 from kerasprof.engine import session
 from kerasprof.reporting import reporter
 
@@ -11,4 +11,4 @@ def quick_reports(monkeypatch):
     monkeypatch.setattr(reporter, "_HEAD_START_SECONDS", None)
     yield
     session._sessions.clear()
-    background.reset()  # A warning that a test has left is not the next one's.
+    forget_jobs()  # A warning that a test has left is not the next one's.

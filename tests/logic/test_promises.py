@@ -37,7 +37,7 @@ def test_a_profile_of_format_1_opens_whole(name):
 
 
 SIGNATURES = {
-    "KerasProfiler": "config=None, **options",
+    "KerasProfiler": "config=None, *, on_profile=None, **options",
     "KerasProfiler.from_config": "config, **options",
     "KerasProfiler.last_step": "self, phase='train', steps_per_epoch=None",
     "KerasProfiler.trigger": "self, steps=5",

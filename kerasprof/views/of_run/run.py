@@ -61,7 +61,7 @@ def _build(profile: ProfileRecord, query: Query) -> Draft:
     draft.lines = [run_lines.length(run), *run_lines.recompilations(run, profile.phase)]
     if query.by != "compile":
         draft.lines += [*run_lines.step_times(run), *run_lines.typical(profile)]
-        draft.lines += run_lines.latency(run)
+        draft.lines += run_lines.latency(run, not profile.generation)
     return draft
 
 

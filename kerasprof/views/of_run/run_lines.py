@@ -100,14 +100,14 @@ def recompilations(run: Run, phase: str) -> list[str]:
     return [f"{line}; first {first.when(phase)}: {first.change}"]
 
 
-def latency(run: Run) -> list[str]:
+def latency(run: Run, counts_samples: bool = True) -> list[str]:
     if (found := run.latency) is None:
         return []
     lines = [f"Latency: first call {duration(found.first_call_ms)}"]
     if found.calls:
         lines[0] += f", then {_percentiles(found.calls)}"
     facts = []
-    if found.samples_per_second:
+    if found.samples_per_second and counts_samples:
         facts.append(f"{number(found.samples_per_second)} samples/s")
     if found.overhead_ms is not None:
         facts.append(f"{duration(found.overhead_ms)} of each call is outside the model")
@@ -118,6 +118,6 @@ def closing(profile: ProfileRecord) -> list[str]:
     """The few lines that are printed when a call ends."""
     if (run := profile.run) is None:
         return []
-    timing = latency(run) or step_times(run, NOTABLE_DRIFT)
+    timing = latency(run, not profile.generation) or step_times(run, NOTABLE_DRIFT)
     verdict = typical(profile) if run.step_times and run.step_times.count >= 3 else []
     return [length(run), *parts(run), *timing, *verdict, *recompilations(run, profile.phase)]

@@ -11,6 +11,7 @@ from kerasprof.tables.table import Table
 from kerasprof.views.build import build_view
 from kerasprof.views.parts.query import Query
 from kerasprof.views.report import summary
+from kerasprof.views.report.slowdown_lines import slowdown_lines
 
 DEFAULT_VIEWS = (Query("layers", order_by="time_ms", top=15), Query("ops", top=8))
 TOP_ADVICE = 3
@@ -37,7 +38,9 @@ class Report:
 def report_of(profile: ProfileRecord, views: Sequence[Query] | None = None) -> Report:
     if views is None:
         views = DEFAULT_VIEWS
-        if profile.step_ms is None:
+        if profile.run and not profile.steps:
+            views = [Query("run")]
+        elif profile.step_ms is None:
             views = [replace(views[0], order_by="forward_flops"), views[1]]
     asked = {query.view for query in views}
     queries = list(views)
@@ -54,7 +57,11 @@ def report_of(profile: ProfileRecord, views: Sequence[Query] | None = None) -> R
     advice = advise(profile)
     return Report(
         title=summary.what_was_profiled(profile),
-        headline=[*summary.verdict_lines(profile, advice), *summary.headline(profile)],
+        headline=[
+            *slowdown_lines(profile),
+            *summary.verdict_lines(profile, advice),
+            *summary.headline(profile),
+        ],
         caveats=summary.caveat_lines(profile.caveats),
         breakdown=summary.breakdown_table(profile) if profile.step_ms else None,
         tables=[table for table in tables if table.rows or table.lines or table.notes],

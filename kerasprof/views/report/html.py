@@ -1,12 +1,10 @@
 """The report as HTML with no script and no style sheet, for a notebook's cell."""
 
-from kerasprof.records.profile import ProfileRecord
 from kerasprof.tables.notebook import escape, paragraph, table_html
-from kerasprof.views.report.contents import report_of
+from kerasprof.views.report.contents import Report
 
 
-def profile_html(profile: ProfileRecord) -> str:
-    report = report_of(profile)
+def report_html(report: Report) -> str:
     return "".join(
         [
             f"<h3>{escape(report.title)}</h3>",

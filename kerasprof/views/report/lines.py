@@ -12,6 +12,7 @@ from kerasprof.views.of_run import run_lines
 from kerasprof.views.parts.query import Query
 from kerasprof.views.report import summary
 from kerasprof.views.report.contents import Report, report_of
+from kerasprof.views.report.generation_lines import generation_lines
 
 FILE_WIDTH = 200
 _BAR_WIDTH = 40
@@ -57,6 +58,8 @@ def closing_facts(profile: ProfileRecord) -> list[str]:
     """What is known once the run has ended. It settles the figures that were provisional."""
     settled = [summary.untraced_line(profile)] if summary.leads_untraced(profile) else []
     settled += filter(None, [summary.peak_line(profile)])
+    if profile.generation:
+        settled += generation_lines(profile)
     return [*run_lines.closing(profile), *settled, *summary.tracing_cost(profile)]
 
 

@@ -14,6 +14,8 @@ from kerasprof.tables.table import Table
 from kerasprof.tables.units import count, duration, exact, number, share
 from kerasprof.views.parts.ratios import share_of
 from kerasprof.views.parts.reasons import stated, unknown_line
+from kerasprof.views.report.generation_lines import generation_lines
+from kerasprof.views.report.slowdown_lines import slowdown_lines
 
 _MODES = {"graph": "graph mode", "xla": "XLA", "eager": "eager mode", "compiled": "torch.compile"}
 _FIGURES_FOR = {
@@ -57,10 +59,15 @@ def is_provisional(profile: ProfileRecord) -> bool:
     return leads_untraced(profile) and not (profile.run is None or profile.run.finished)
 
 
+def _rate(profile: ProfileRecord, samples_per_second: float) -> list[str]:
+    """A language model's rate is in tokens, which has a line of its own."""
+    return [] if profile.generation else [f"{number(samples_per_second)} samples/s"]
+
+
 def untraced_line(profile: ProfileRecord) -> str:
     facts = [duration(profile.untraced_step_ms)]
     if rate := profile.untraced_samples_per_second:
-        facts.append(f"{number(rate)} samples/s")
+        facts += _rate(profile, rate)
     if mfu := profile.untraced_mfu:
         facts.append(f"MFU {'at least ' * is_mfu_a_bound(profile)}{share(mfu)}")
     provisional = "; provisional, as the run is unfinished" * is_provisional(profile)
@@ -72,7 +79,7 @@ def step_line(profile: ProfileRecord) -> str:
     if profile.step_std_ms is not None:
         line += f" (std dev {duration(profile.step_std_ms)})"
     if profile.samples_per_second:
-        line += f", {number(profile.samples_per_second)} samples/s"
+        line = ", ".join([line, *_rate(profile, profile.samples_per_second)])
     if rate := profile.gflops_per_second:
         line += f", {'at least ' * bool(profile.uncounted_ops)}{number(rate)} GFLOP/s"
     return line
@@ -152,12 +159,24 @@ def verdict_lines(profile: ProfileRecord, advice: Sequence[Advice]) -> list[str]
 def headline(profile: ProfileRecord) -> list[str]:
     lines = [setting_line(profile), replicas_line(profile)]
     if profile.phase != "static":
-        lines += step_lines(profile)
+        lines += [*generation_lines(profile), *step_lines(profile)]
     elif profile.params is not None:
         lines.append(
             f"Parameters: {exact(profile.params)}, {exact(profile.trainable_params)} trainable"
         )
     return [*filter(None, lines), *flops_line(profile).splitlines()]
+
+
+def one_line_on(profile: ProfileRecord) -> str:
+    facts = [f"{duration(profile.untraced_step_ms or profile.step_ms)} a step"]
+    if rate := profile.untraced_samples_per_second or profile.samples_per_second:
+        facts += _rate(profile, rate)
+    if profile.generation and profile.generation.tokens_per_second:
+        facts.append(f"{number(profile.generation.tokens_per_second)} tokens/s")
+    facts += ["cold"] * profile.cold + [f"caveat: {one.check}" for one in profile.caveats]
+    return " ".join(
+        [f"{what_was_profiled(profile)}: {', '.join(facts)}.", *slowdown_lines(profile)]
+    )
 
 
 def caveat_lines(caveats: Sequence[Caveat]) -> list[str]:

@@ -82,7 +82,11 @@ def _tiles(profile: Profile) -> list[Data]:
         meaning = "The mean of the traced steps, each from the end of the one before to its own"
         tile("Step time", meaning, duration(profile.step_ms), _deviation(profile), "time_ms")
     meaning = "The batch size over the step time"
-    if rate := profile.untraced_samples_per_second:
+    if (generation := profile.generation) and generation.tokens_per_second:
+        detail = f"tokens a second; the first after {duration(generation.first_token_ms)}"
+        meaning = "New tokens, over the time of the whole call"
+        tile("Throughput", meaning, number(generation.tokens_per_second), detail)
+    elif rate := profile.untraced_samples_per_second:
         traced = number(profile.samples_per_second) if profile.samples_per_second else "?"
         detail = f"samples a second, {untraced}; traced {traced}"
         tile("Throughput", meaning, number(rate), detail)

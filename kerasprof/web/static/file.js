@@ -64,7 +64,8 @@ let chosen = "0";
 const app = new App(load, (page) => {
   showControls(page);
   // The address names the page, so that a link can, and so that Back works.
-  if (wantedPage() !== page) location.hash = page;
+  // In a notebook's frame there is no address, and a change of it would load the notebook there.
+  if (location.protocol !== "about:" && wantedPage() !== page) location.hash = page;
 });
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", () => changeTheme(prefersDark.matches));

@@ -27,14 +27,13 @@ function loadStyle(href) {
   });
 }
 
+/** `remote` says why each log directory at a URL can't be read. */
 function howToMakeOne(remote) {
   return [
     "There is no kerasprof profile in this log directory yet. To make one, add the callback:",
     el("pre", {}, RECIPE),
     "Give it a logdir inside TensorBoard's, and leave its profile output on. It then appears here.",
-    ...remote.map(
-      (place) => `This tab reads only local folders. Copy the .kprof files from ${place}.`,
-    ),
+    ...remote,
   ];
 }
 

@@ -1,0 +1,7 @@
+# python train.py profiler=monitor
+# For a run of any length: one normal profile, and another whenever steps turn slower.
+defaults: [default, _self_]
+
+windows:
+  - {when: slow, budget: 1%}
+keep: 10

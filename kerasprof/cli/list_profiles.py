@@ -1,0 +1,52 @@
+"""`kerasprof list DIR`."""
+
+import argparse
+from typing import Any
+
+from kerasprof.cli.export import format_of, write_output
+from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.tables.table import Table
+
+_FORMATS = ("text", "markdown", "html", "json", "csv")
+
+
+def add_to(commands: Any) -> None:
+    summary = "a row for each profile below a folder, with what differs between them"
+    parser = commands.add_parser("list", help=summary, description=summary)
+    parser.add_argument("folder", metavar="DIR", help="a sweep's folder, local or a URL")
+    parser.add_argument("--order-by", metavar="COLUMN", help="such as step_ms; largest first")
+    parser.add_argument("--format", choices=_FORMATS, help="by default, that of FILE's suffix")
+    parser.add_argument("--output", "-o", metavar="FILE", help="by default, standard output")
+    parser.set_defaults(run=run)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from kerasprof.comparison.listing import profile_table
+    from kerasprof.loading import load_all
+    from kerasprof.logdirs import on_this_machine
+    from kerasprof.outputs.console import new_console, print_table
+    from kerasprof.outputs.one_table import render_table
+
+    to_a_file = arguments.output not in (None, "-")
+    name = arguments.format or (format_of(arguments.output, _FORMATS) if to_a_file else "text")
+    with on_this_machine(arguments.folder) as local:
+        found, problems = load_all(local)
+        if not found:
+            raise KerasProfError(problems[0])
+        table = profile_table(local if local.is_dir() else local.parent, found, problems)
+    if arguments.order_by:
+        _sort(table, arguments.order_by)
+    if name == "text" and not to_a_file:
+        print_table(new_console(), table)
+    else:
+        write_output(render_table(name, table), arguments.output)
+
+
+def _sort(table: Table, name: str) -> None:
+    """Unknown comes last."""
+    columns = {column.key: column for column in table.columns}
+    if name not in columns:
+        raise unknown_name("column", name, columns, "--order-by")
+    known = [row for row in table.rows if row.get(name) is not None]
+    known.sort(key=lambda row: row[name], reverse=not columns[name].is_text)
+    table.rows = known + [row for row in table.rows if row.get(name) is None]

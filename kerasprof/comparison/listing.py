@@ -1,0 +1,122 @@
+"""`kerasprof list`: a row for each profile of a sweep, with what sets it apart from the others."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from kerasprof.hydra_overrides import overrides_by_key
+from kerasprof.loading import Found
+from kerasprof.logdirs import HYDRA_OVERRIDES
+from kerasprof.profile import Profile
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import exact, plural
+
+FIGURES = [
+    Column("step_ms", "Step ms", "ms", "Of the untraced steps nearby, or else of the traced ones"),
+    Column("samples_per_second", "Samples/s", "number", "At that step time"),
+    Column("tokens_per_second", "Tokens/s", "number", "Of `generate`"),
+    Column("flops", "FLOPs", "count", "Per step, forward and backward"),
+    Column("params", "Params", "count"),
+    Column("estimated_peak_bytes", "Est. memory", "bytes", "The estimated peak"),
+    Column("measured_peak_bytes", "Peak memory", "bytes", "The peak that the tracer measured"),
+]
+_SETTINGS = ("optimizer", "loss", "steps_per_execution", "data_format")
+
+
+def profile_table(folder: Path, found: Sequence[Found], problems: Sequence[str]) -> Table:
+    """`folder` is what the paths are relative to."""
+    found = sorted(found, key=lambda one: _in_natural_order(one.path))
+    facts = [_facts(folder, one) for one in found]
+    keys = list(dict.fromkeys(key for each in facts for key in each))
+    differing = [key for key in keys if len({each.get(key) for each in facts}) > 1]
+    rows = [
+        {"profile": one.path.as_posix()}
+        | {key: each.get(key, "") for key in differing}
+        | _figures(one.profile)
+        for one, each in zip(found, facts, strict=True)
+    ]
+    figures = [c for c in FIGURES if any(row.get(c.key) is not None for row in rows)]
+    shared = [f"{key} {facts[0][key]}" for key in keys if key not in differing]
+    notes = list(problems)
+    if any(row.get(c.key, 0) is None for row in rows for c in figures):
+        notes.append("? unknown: `kerasprof show` on that profile says why.")
+    return Table(
+        plural(len(rows), "profile"),
+        [
+            Column("profile", "Profile"),
+            *(Column(key, key) for key in differing),
+            *figures,
+            *[Column("remarks", "Remarks")] * any(row["remarks"] for row in rows),
+        ],
+        rows,
+        lines=[f"All have {', '.join(shared)}."] * bool(shared),
+        notes=notes,
+        spare=["phase", "measured_peak_bytes", "params"],
+    )
+
+
+def _in_natural_order(path: Path) -> list[tuple[str, int]]:
+    """Job 2 comes before job 10."""
+    parts = re.findall(r"(\D*)(\d{0,18})", path.as_posix())
+    return [(text, int(digits or -1)) for text, digits in parts]
+
+
+def _facts(folder: Path, one: Found) -> dict[str, str]:
+    profile = one.profile
+    overrides = profile.overrides or _overrides_beside(folder / one.path)
+    facts = {
+        "model": profile.model,
+        "phase": profile.phase,
+        "backend": profile.backend,
+        "mode": profile.mode,
+        "device": profile.device,
+        "batch_size": profile.usual_batch_size and exact(profile.usual_batch_size).replace(",", ""),
+        "workers": str(profile.workers) * (profile.workers > 1),
+        "input": profile.input_source,
+        "keras": profile.versions.get("keras"),
+        **{key: profile.settings.get(key) for key in _SETTINGS},
+    }
+    known = {key: value for key, value in facts.items() if value}
+    taken = {"profile", "remarks", "lower_bound", "label", "folded", *(c.key for c in FIGURES)}
+    typed = {}
+    for key, value in overrides.items():
+        # What was typed and what ran may differ, and then both show.
+        if known.get(key) != value:
+            typed[f"hydra:{key}" if key in facts or key in taken else key] = value
+    return typed | known
+
+
+def _overrides_beside(path: Path) -> dict[str, str]:
+    """For a profile that doesn't hold them, as one that `analyze` or an earlier release saved."""
+    for folder in path.parents[:3]:
+        try:
+            typed = yaml.safe_load((folder / HYDRA_OVERRIDES).read_bytes())
+        except (OSError, yaml.YAMLError):
+            continue
+        return overrides_by_key(typed if isinstance(typed, list) else ())
+    return {}
+
+
+def _figures(profile: Profile) -> dict[str, Any]:
+    is_traced = bool(profile.step_ms) and not profile.untraced_step_ms
+    remarks = ["cold"] * profile.cold + ["traced time"] * (is_traced and not profile.cold)
+    remarks += ["partial"] * profile.partial + ["slowdown"] * bool(profile.slowdown)
+    row: dict[str, Any] = {"step_ms": profile.untraced_step_ms or profile.step_ms}
+    if profile.generation:
+        row["tokens_per_second"] = profile.generation.tokens_per_second
+    else:
+        row["samples_per_second"] = (
+            profile.untraced_samples_per_second or profile.samples_per_second
+        )
+    return row | {
+        "flops": profile.flops,
+        "params": profile.params,
+        "estimated_peak_bytes": profile.memory.estimated_peak_bytes,
+        "measured_peak_bytes": profile.memory.measured_peak_bytes,
+        "remarks": ", ".join([*remarks, *(caveat.check for caveat in profile.caveats)]),
+        "lower_bound": bool(profile.uncounted_ops),
+    }

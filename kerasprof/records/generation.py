@@ -1,0 +1,50 @@
+"""What is measured of a language model's `generate`."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+
+@dataclass(frozen=True, slots=True)
+class GenerateCall:
+    """What the host saw of one call of `generate`, or the means of several."""
+
+    seconds: float
+    prompt_tokens: float
+    new_tokens: float
+    passes: float
+    """How often the sampler's loop ran. Each pass adds a token to every sequence that is open."""
+    tokenizer_seconds: float | None
+    """`None` for a model with no preprocessor."""
+    loop_start_seconds: float | None = None
+    """From the call's start. The host sees it and the loop's length only where ops run at once."""
+    loop_seconds: float | None = None
+    cache_bytes: float | None = None
+
+    @classmethod
+    def mean_of(cls, calls: Sequence[Self]) -> Self | None:
+        """A figure that is unknown for one of them is unknown."""
+        means: dict[str, Any] = {}
+        for name in (field.name for field in fields(cls)):
+            each = [getattr(call, name) for call in calls]
+            means[name] = statistics.fmean(each) if each and None not in each else None
+        return cls(**means) if calls else None
+
+
+@dataclass(slots=True)
+class Generation:
+    """The figures of one call of `generate`, with all sequences of its batch together."""
+
+    prompt_tokens: float
+    new_tokens: float
+    first_token_ms: float | None
+    """From the start of the call, so it includes the tokenizer and the prefill."""
+    token_ms: float | None
+    """The time for each further token of a sequence."""
+    tokens_per_second: float | None
+    """New tokens, over the time of the whole call."""
+    cache_bytes: int | None
+    tokenizer_ms: float | None = None
+    untraced: tuple[str, ...] = ()
+    """The names of the figures that come from untraced calls. The others are of the traced ones."""

@@ -244,7 +244,7 @@ class Call(Generic[S]):
         if background.has_news:
             self.clock.switch("kerasprof")
             background.deliver()
-        if triggers and self._parent is None and schedule.add_now(triggers[0], series="trigger"):
+        if triggers and self._parent is None and schedule.add_now(triggers[0]):
             triggers.popleft()
         if schedule.count >= self.phase.next_look:
             self._look()

@@ -106,7 +106,7 @@ class Schedule:
             PlannedWindow(steps(warm, warm + DEFAULT_STEPS - 1), asked_for=False, replaces=cold)
         )
 
-    def add_now(self, size: int, series: object, lead: int = 0) -> PlannedWindow | None:
+    def add_now(self, size: int, series: object = "trigger", lead: int = 0) -> PlannedWindow | None:
         """Trace `size` steps after the next `lead`, unless another window is or gets in the way."""
         first = self.count + lead + 1
         if self.next_step < first + size or any(t.numbers[0] <= self.count for t in self.planned):

@@ -36,8 +36,9 @@ class GenerateCall:
 class Generation:
     """The figures of one call of `generate`, with all sequences of its batch together."""
 
-    prompt_tokens: float
-    new_tokens: float
+    prompt_tokens: int | float
+    new_tokens: int | float
+    """Whole numbers, unless the calls of a window differ."""
     first_token_ms: float | None
     """From the start of the call, so it includes the tokenizer and the prefill."""
     token_ms: float | None

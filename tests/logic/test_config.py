@@ -49,7 +49,18 @@ def test_one_step():
         ({"outputs": {"consol": True}}, "Did you mean 'console'?"),
         ({"outputs": {"console": "maybe"}}, "outputs.console"),
         ({"outputs": {"tensorboard": {"raw": 1}}}, "Did you mean 'raw_trace'?"),
-        ({"logdir": "gs://bucket"}, "on this machine"),
+        ({"logdir": "az://bucket"}, "pip install adlfs"),
+        ({"logdir": Path("az://bucket/run")}, "az://bucket/run needs a package"),
+        ({"logdir": Path("az://bucket/run").absolute()}, "az://bucket/run needs a package"),
+        ({"logdir": "s4://bucket"}, "pip install s3fs"),
+        ({"when": "slwo"}, "Did you mean 'slow'"),
+        ({"when": "slow", "steps": 3}, "give two windows"),
+        ({"windows": [{"when": "slow"}, {"when": "slow", "phase": "train"}]}, "both say"),
+        ({"budget": "1%"}, "needs `when: slow`"),
+        ({"when": "slow", "budget": 1}, "such as 10%"),
+        ({"keep": 0}, "keep must be"),
+        ({"on_profile": "log"}, "must be a function"),
+        ({"outputs": {"wanbd": True}}, "Did you mean 'wandb'"),
     ],
 )
 def test_a_wrong_config_names_the_key_and_the_fix(options, words):
@@ -64,7 +75,9 @@ def test_windows_of_different_phases_may_share_steps():
 
 
 def test_presets():
-    assert set(preset_files()) == {"default", "quick", "resnet_steps_300", "predict", "evaluate"}
+    names = {"default", "quick", "resnet_steps_300", "predict", "evaluate", "monitor"}
+    assert set(preset_files()) == names
+    assert load_config("monitor").windows == (Window(when="slow", budget=0.01), Window())
     assert load_config("resnet_steps_300").windows == (Window(steps=(300, 301), phase="train"),)
     assert load_config("predict").windows == (Window(phase="predict"),)
     assert all(

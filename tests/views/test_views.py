@@ -237,3 +237,11 @@ def test_the_report_has_the_top_three_pieces_of_advice(profile, rules):
     rules.update({f"rule_{n}": lambda _, n=n: (f"Save {n}.", n) for n in range(1, 5)})
     assert "rule_4: Save 4.\nrule_3: Save 3.\nrule_2: Save 2.\n\n" in report(profile)
     assert list(by_name(profile.view("advice"), "saving_ms").values()) == [4, 3, 2, 1]
+
+
+def test_a_parent_that_is_less_than_its_children_says_why(profile):
+    assert "sum of its children" not in str(profile.view("layers"))
+    tied = profile.layer("block_1/dense")
+    tied.call_sites, tied.time_ms = ("block_1/dense", "head/dense"), tied.time_ms + 20
+    notes = " ".join(profile.view("layers").notes)
+    assert "block_1 is less than the sum of its children, because block_1/dense is also" in notes

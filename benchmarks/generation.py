@@ -1,0 +1,56 @@
+"""The figures of `generate` on distilgpt2, against an outside clock. It needs the `benchmarks` extra.
+
+python benchmarks/generation.py [ROUNDS]
+
+Both lengths have one `max_length`, and differ in their prompts. KerasHub's prefill and its cache
+span `max_length`, so a slope between two values of that would include their growth.
+"""
+
+import statistics
+import sys
+import time
+
+import keras_hub
+
+import kerasprof
+
+LENGTH = 48
+PROMPTS = "The profiler said", "The profiler said" + " so" * 24
+
+
+def main(rounds=5):
+    model = keras_hub.models.GPT2CausalLM.from_preset("hf://distilbert/distilgpt2")
+    model.compile(sampler="greedy")
+    options = {"max_length": LENGTH, "stop_token_ids": None}
+    # The preprocessor adds a start token.
+    new = [LENGTH - 1 - len(model.preprocessor.tokenizer(prompt)) for prompt in PROMPTS]
+
+    def seconds(prompt):
+        start = time.perf_counter()
+        model.generate(prompt, **options)
+        return time.perf_counter() - start
+
+    rates, tokens = [], []
+    for _ in range(rounds):
+        profiled = kerasprof.wrap(model, steps=(3, 4), peaks=False, outputs=False)
+        profiled.generate(PROMPTS[0], **options)
+        outside = []
+        for _ in range(4):
+            outside.append([seconds(prompt) for prompt in PROMPTS])
+            profiled.generate(PROMPTS[0], **options)
+            profiled.profiler.profiles  # noqa: B018 (A report beside the next call would slow it.)
+        found = profiled.profiler.profile.generation
+        long, short = map(statistics.median, zip(*outside, strict=True))
+        assert found.new_tokens == new[0], (found, new)
+        rates.append(found.tokens_per_second / (new[0] / long))
+        tokens.append(found.token_ms / (1000 * (long - short) / (new[0] - new[1])))
+    print(found)
+    for name, ratios, within in (("Tokens a second", rates, 5), ("A token's time", tokens, 10)):
+        print(
+            f"{name}: {statistics.median(ratios):.3f} of the outside clock's ({min(ratios):.2f} to "
+            f"{max(ratios):.2f} over {rounds} rounds; target: within {within}%)"
+        )
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,80 @@
+"""KerasHub's `generate`, on a tiny GPT-2. `scripts/test-versions` has a Keras that it imports under."""
+
+import string
+import time
+
+import keras
+import numpy as np
+import pytest
+from helpers import BACKEND, QUIET
+
+import kerasprof
+
+keras_hub = pytest.importorskip("keras_hub", exc_type=ImportError)
+
+LAYERS, HEADS, WIDTH, LENGTH = 2, 2, 16, 12
+
+
+def language_model(preprocessor=None, **options):
+    backbone = keras_hub.models.GPT2Backbone(30, LAYERS, HEADS, WIDTH, 32, max_sequence_length=16)
+    model = keras_hub.models.GPT2CausalLM(backbone, preprocessor=preprocessor)
+    model.compile(sampler="greedy", **options)
+    return model
+
+
+def prompts(*lengths):
+    mask = np.arange(LENGTH) < np.array(lengths)[:, None]
+    return {"token_ids": np.where(mask, np.arange(LENGTH), 0).astype("int32"), "padding_mask": mask}
+
+
+@pytest.mark.parametrize("mode", ["default", "xla"][: 1 + (BACKEND == "tensorflow")])
+def test_tokens_times_and_the_cache_on_ids(mode):
+    model = language_model(**{"jit_compile": True} if mode == "xla" else {})
+    profiled = kerasprof.wrap(model, steps=(2, 3), **QUIET)
+    for _ in range(3):
+        profiled.generate(prompts(4, 6), stop_token_ids=None)
+    profile = profiled.profiler.profile
+    found = profile.generation
+    assert (found.prompt_tokens, found.new_tokens) == (4 + 6, 8 + 6)
+    # Keys and values in float32, for each sequence, layer and position.
+    assert found.cache_bytes == 2 * 4 * 2 * LAYERS * LENGTH * WIDTH
+    assert found.tokens_per_second == pytest.approx(14_000 / profile.step_ms, rel=0.5)
+    assert 0 < found.token_ms < found.first_token_ms
+    assert found.first_token_ms + 7 * found.token_ms <= profile.step_ms
+    # The shorter prompt needs eight passes, and each layer runs once more for the prefill.
+    products = [op for op in profile.ops if (op.layer or "").endswith("intermediate_dense")]
+    assert {op.calls % 8 == 0 for op in products if op.decodes} == {True}
+    row = next(
+        r for r in profile.view("layers").rows if r["name"] == "feedforward_intermediate_dense"
+    )
+    assert row["prefill_ms"] > 0 < row["decode_ms"]
+    assert row["prefill_ms"] + row["decode_ms"] == pytest.approx(row["time_ms"])
+    assert "tokens/s" in str(profile) and "samples/s" not in str(profile)
+    assert kerasprof.load(profile.save("a.kprof")) == profile
+
+
+def test_strings_a_stop_token_and_untraced_calls_in_a_block():
+    vocabulary = {
+        token: i for i, token in enumerate([*string.ascii_lowercase, "ab", "<|endoftext|>"])
+    }
+    tokenizer = keras_hub.models.GPT2Tokenizer(vocabulary, ["a b"])
+
+    class SlowPreprocessor(keras_hub.models.GPT2CausalLMPreprocessor):
+        def generate_preprocess(self, *args, **kwargs):
+            time.sleep(0.05)
+            return super().generate_preprocess(*args, **kwargs)
+
+    class AlwaysD(keras_hub.samplers.Sampler):
+        def get_next_token(self, probabilities):
+            return keras.ops.argmax(probabilities, -1) * 0 + 3
+
+    model = language_model(SlowPreprocessor(tokenizer, sequence_length=LENGTH))
+    model.compile(sampler=AlwaysD())
+    with kerasprof.record(steps=(2, 2), **QUIET) as profiler:
+        texts = [model.generate("abc", stop_token_ids=(3,)) for _ in range(5)]
+    assert set(texts) == {"abcd"}
+    found = profiler.profile.generation
+    # The prompt is the start token, "ab" and "c", and the first new token stops the loop.
+    assert (found.prompt_tokens, found.new_tokens, found.token_ms) == (3, 1, None)
+    assert found.first_token_ms > 50 < found.tokenizer_ms
+    assert "tokens_per_second" in found.untraced and found.tokens_per_second < 20

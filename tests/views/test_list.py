@@ -1,0 +1,75 @@
+"""`kerasprof list`, and what `show` says of a folder's other profiles."""
+
+import csv
+import io
+import json
+import os
+from pathlib import Path
+
+import pytest
+from records import made_profile
+
+from kerasprof.hydra_overrides import overrides_by_key
+
+
+@pytest.fixture
+def sweep():
+    for job, (speed, width) in {2: (1, "64"), 10: (2, "=128")}.items():
+        profile = made_profile((speed,) * 3)
+        profile.overrides = {"width": width, "seed": "0"} if job == 2 else {}
+        profile.save(f"sweep/{job}/train_steps_21-23.kprof")
+    Path("sweep/10/.hydra").mkdir()
+    Path("sweep/10/.hydra/overrides.yaml").write_text("- +width==128\n- seed=0\n")
+
+
+def test_only_what_differs_has_a_column(command, sweep):
+    code, out, _ = command("list sweep --format json")
+    table = json.loads(out)
+    assert [column["key"] for column in table["columns"]][:3] == ["profile", "width", "step_ms"]
+    assert [
+        (r["profile"], r["width"], r["step_ms"], r["samples_per_second"]) for r in table["rows"]
+    ] == [
+        ("2/train_steps_21-23.kprof", "64", 100, 80),
+        ("10/train_steps_21-23.kprof", "=128", 200, 40),
+    ]
+    assert (code, "seed 0" in table["notes"][0]) == (0, True)
+
+
+def test_every_format_and_a_damaged_file(command, sweep):
+    Path("sweep/bad.kprof").write_text("x")
+    rows = list(
+        csv.DictReader(io.StringIO(command("list sweep --format csv --order-by step_ms")[1]))
+    )
+    assert [row["width"] for row in rows] == ["'=128", "64"]
+    for name in ("t.txt", "t.md", "t.html"):
+        assert command(f"list sweep -o {name}")[0] == 0
+        assert "2 profiles" in Path(name).read_text() and "bad.kprof" in Path(name).read_text()
+
+
+def test_a_folder_with_nothing_in_it(command):
+    Path("empty").mkdir()
+    for folder, words in (("empty", "no profile"), ("none", "Check the path")):
+        code, _, error = command(f"list {folder}")
+        assert (code, words in error) == (2, True)
+
+
+def test_show_counts_a_folder_s_profiles_and_names_the_warm_training(command):
+    for minute, name in enumerate(["train_steps_21-23", "train_step_1", "predict_steps_21-23"]):
+        profile = made_profile()
+        profile.phase = name.partition("_")[0]
+        os.utime(profile.save(f"logs/{name}.kprof"), (60 * minute, 60 * minute))
+    out = command("show logs")[1]
+    assert out.startswith("kerasprof: net, predict")
+    assert "latest of 3 profiles" in out and "in logs/train_steps_21-23.kprof" in out
+    assert "latest of" not in command("show logs/train_step_1.kprof")[1]
+
+
+def test_a_secret_among_the_overrides_is_not_kept():
+    typed = ["wandb.api_key=k", "+hf_token=t", "db=pg://me:pw@host/x", "max_tokens=9", "~aug"]
+    assert list(overrides_by_key(typed).values()) == [
+        "***",
+        "***",
+        "pg://me:***@host/x",
+        "9",
+        "(removed)",
+    ]

@@ -44,6 +44,7 @@ def test_tokens_times_and_the_cache_on_ids(mode):
     # The shorter prompt needs eight passes, and each layer runs once more for the prefill.
     products = [op for op in profile.ops if (op.layer or "").endswith("intermediate_dense")]
     assert {op.calls % 8 == 0 for op in products if op.decodes} == {True}
+    # Of the first block, since a compiler drops the last one's from the prefill: nothing reads it.
     row = next(
         r for r in profile.view("layers").rows if r["name"] == "feedforward_intermediate_dense"
     )

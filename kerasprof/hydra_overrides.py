@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from kerasprof.remote.urls import shown
 
-_SECRET = re.compile(r"(^|[._])(passw(or)?d|secret|token|credentials?|(api|access|secret)_?key)$")
+_SECRET = re.compile(r"passw|secret|credential|apikey|(^|[._])(token|key)$")
 
 
 def overrides_by_key(typed: Iterable[object]) -> dict[str, str]:

@@ -25,6 +25,19 @@ def add_latest_run(profile: Profile, folder: Path) -> None:
                 profile.run = pulse.run
 
 
+def note_later_run(profile: Profile, folder: Path) -> None:
+    """A second `fit` may have been killed with no window, and the profile is then of the first."""
+    for path in filter(is_run_summary, (folder / LIVE_FOLDER).glob("*.json")):
+        with contextlib.suppress(KerasProfError):
+            pulse = _read(path)
+            is_later = pulse.phase == profile.phase and pulse.step > pulse.run.steps
+            if is_later and not (pulse.profiles or pulse.run.finished):
+                profile.notes.append(
+                    f"A later run, which is unfinished after {pulse.run.steps:,} steps, has traced "
+                    f"no window. `kerasprof show` on {LIVE_FOLDER}/{path.name} has its summary."
+                )
+
+
 def profile_of_a_run(path: Path) -> Profile:
     """For a run that never came to a window."""
     pulse = _read(path)

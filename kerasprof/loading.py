@@ -13,7 +13,7 @@ from kerasprof.analysis.checks import failed_checks
 from kerasprof.capture import PREFIX, WINDOW_FILE
 from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError, warn
-from kerasprof.live_summary import add_latest_run, profile_of_a_run
+from kerasprof.live_summary import add_latest_run, note_later_run, profile_of_a_run
 from kerasprof.logdirs import (
     TRACE_SUFFIXES,
     age,
@@ -24,6 +24,7 @@ from kerasprof.logdirs import (
 )
 from kerasprof.profile import Profile
 from kerasprof.records import storage
+from kerasprof.records.monitoring import LIVE_FOLDER
 
 MAX_TRACE_BYTES = 1 << 30
 
@@ -48,7 +49,9 @@ def load(path: str | os.PathLike[str]) -> Profile:
     if not isinstance(path, str | os.PathLike):
         raise KerasProfError(f"load takes a path, not {type(path).__name__}.")
     with on_this_machine(path) as local, _reading(local):
-        return _load_folder(local) if local.is_dir() else _load_file(local)
+        if local.is_dir():
+            return _load_folder(local)
+        return profile_of_a_run(local) if is_run_summary(local) else _load_file(local)
 
 
 def load_all(local: Path) -> tuple[list[Found], list[str]]:
@@ -68,7 +71,14 @@ def load_all(local: Path) -> tuple[list[Found], list[str]]:
             found.append(Found(files[0].relative_to(local), profile))
         except KerasProfError as error:
             problems.append(str(error))
-    if not windows:
+    traced = {files[0].parent for files in windows}
+    for path in filter(is_run_summary, local.rglob("*.json")):
+        if path.parent.name == LIVE_FOLDER and path.parents[1] not in traced:
+            try:
+                found.append(Found(path.relative_to(local), profile_of_a_run(path)))
+            except KerasProfError as error:
+                problems.append(str(error))
+    if not (found or problems):
         found.append(Found(Path(), load(local)))
     # A copy of a folder has new times, and its profiles still have theirs.
     return sorted(found, key=lambda one: _created(one.profile)), problems
@@ -159,8 +169,11 @@ def _load_folder(folder: Path) -> Profile:
         recent = sorted((path for path in profiles if age(path)[0] > newest - 2 * 10**7), key=age)
         latest = recent[-1]
         if len(recent) > 1 and not _WORKER.search(latest.stem):
-            return max(map(_load_file, recent), key=lambda profile: profile.created)
-        return _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
+            found = max(map(_load_file, recent), key=lambda profile: profile.created)
+        else:
+            found = _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
+        note_later_run(found, latest.parent)
+        return found
     traces = [path for path in files if path.name.endswith(TRACE_SUFFIXES)]
     if not traces and (summaries := list(filter(is_run_summary, files))):
         return profile_of_a_run(max(summaries, key=age))

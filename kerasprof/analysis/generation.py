@@ -40,6 +40,10 @@ def add_generation(
             loop_start_seconds=statistics.fmean(starts),
             loop_seconds=statistics.fmean(lengths),
         )
+    if len(calls) == len(profile.steps):  # The model's own inputs have a row for each beam.
+        sized = zip(profile.steps, calls, strict=True)
+        profile.steps = [replace(step, batch_size=round(one.sequences)) for step, one in sized]
+        profile.batch_size = whole(call.sequences)
     found = profile.generation = _generation(call)
     if found.token_ms is None:
         profile.unknown[unknowns.TOKEN_TIMES] = (

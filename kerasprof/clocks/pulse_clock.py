@@ -16,13 +16,22 @@ class PulseClock:
         self.has_begun = False
         self._series = step_times
         self._now = now
-        self._due = 0.0
+        self._due = self._earlier_ms = 0.0
         self._timed, self._steps = (0, 0.0), 0
         self._waited: float | None = None
 
     @property
     def is_due(self) -> bool:
-        return self._series.total_ms >= 1000 * _SHORTEST_SECONDS and self._now() >= self._due
+        is_warm = self._series.count > 0 and self._warm_seconds >= _SHORTEST_SECONDS
+        return is_warm and self._now() >= self._due
+
+    @property
+    def _warm_seconds(self) -> float:
+        return (self._earlier_ms + self._series.total_ms) / 1000
+
+    def go_on_from(self, earlier: "PulseClock") -> None:
+        """A loop of short calls of `fit` has one pulse, though each is a run."""
+        self._due, self._earlier_ms = earlier._due, 1000 * earlier._warm_seconds
 
     def add_wait(self, seconds: float) -> None:
         """A step has waited so long for its batch."""
@@ -35,7 +44,7 @@ class PulseClock:
         ran = steps - self._steps
         self.has_begun, self._waited = True, None
         self._timed, self._steps = (series.count, series.total_ms), steps
-        pause = _SHARE * series.total_ms / 1000
+        pause = _SHARE * self._warm_seconds
         self._due = self._now() + min(max(pause, _SHORTEST_SECONDS), _LONGEST_SECONDS)
         return (
             total / count if count else None,

@@ -19,7 +19,7 @@ _LASTING_GAIN_BLOCKS = 20
 
 
 class _Block(NamedTuple):
-    """Consecutive steps: the number of the first, their typical time and their whole time."""
+    """Consecutive steps: the number of the first, their level and their whole time."""
 
     step: int
     level_ms: float
@@ -37,32 +37,32 @@ class Rise(NamedTuple):
 class StepNorm:
     """Judges blocks of steps, so that a single stall or a hiccup of the machine changes nothing.
 
-    The norm is that of the first blocks, and doesn't follow a slow drift. It moves when a rise is
-    accepted, or when steps stay faster.
+    A block's typical step shows a slowdown through any stalls. Its mean shows stalls that keep
+    coming, as a starved loader's do once for each round of its workers.
     """
 
     def __init__(self) -> None:
-        self.usual_ms: float | None = None
-        self._limit_ms = 0.0
+        self._typical, self._mean = _Levels(forgiven_blocks=1), _Levels(forgiven_blocks=0)
         self._times: list[float] = []
         self._first, self._total_ms = 0, 0.0
-        self._learned: list[float] = []
-        self._before_the_rises: list[float] = []
-        self._odd: deque[_Block] = deque(maxlen=200)
-        """The latest blocks that were all on one side of the norm."""
-        self._odd_since = self._side = self._usual_in_a_row = 0
+
+    @property
+    def usual_ms(self) -> float | None:
+        return self._typical.usual_ms
 
     @property
     def rise(self) -> Rise | None:
-        if self._side <= 0 or self._usual_in_a_row or not self._has_lasted(_LASTING_BLOCKS):
-            return None
-        assert self.usual_ms is not None
-        return Rise(self._odd_since, self.usual_ms, statistics.median(self._latest_levels()))
+        return self._typical.rise or self._mean.rise
+
+    @property
+    def is_uneven(self) -> bool:
+        """Whether the slow time is in a few of the steps."""
+        return self._mean.latest_ms > CLEAR_CHANGE * self._typical.latest_ms
 
     def accept_rise(self) -> None:
         """The slow steps are the norm from now on, so that only a further rise is one."""
-        self._before_the_rises = self._before_the_rises or self._learned
-        self._start_over(self._latest_levels())
+        self._typical.accept_rise()
+        self._mean.accept_rise()
 
     def add(self, number: int, ms: float) -> None:
         times = self._times
@@ -71,16 +71,53 @@ class StepNorm:
         self._total_ms += ms
         is_full = number - self._first + 1 >= BLOCK_STEPS or self._total_ms >= _BLOCK_MS
         if is_full and len(times) >= _FEWEST_STEPS:
-            self._judge(_Block(self._first, typical(times), self._total_ms))
+            self._typical.judge(_Block(self._first, typical(times), self._total_ms))
+            self._mean.judge(_Block(self._first, self._total_ms / len(times), self._total_ms))
             self._times, self._total_ms = [], 0.0
 
-    def _judge(self, block: _Block) -> None:
+
+class _Levels:
+    """The norm of one measure of the blocks.
+
+    It is that of the first blocks, and doesn't follow a slow drift. It moves when a rise is
+    accepted, or when steps stay faster.
+    """
+
+    def __init__(self, forgiven_blocks: int) -> None:
+        """So many usual blocks in a row don't end a stretch of slow ones."""
+        self.usual_ms: float | None = None
+        self._forgiven_blocks = forgiven_blocks
+        self._limit_ms = 0.0
+        self._latest: deque[float] = deque(maxlen=_LASTING_BLOCKS)
+        self._learned: list[float] = []
+        self._before_the_rises: list[float] = []
+        self._odd: deque[_Block] = deque(maxlen=200)
+        """The latest blocks that were all on one side of the norm."""
+        self._odd_since = self._side = self._usual_in_a_row = 0
+
+    @property
+    def latest_ms(self) -> float:
+        return statistics.median(self._latest)
+
+    @property
+    def rise(self) -> Rise | None:
+        if self._side <= 0 or self._usual_in_a_row or not self._has_lasted(_LASTING_BLOCKS):
+            return None
+        assert self.usual_ms is not None
+        return Rise(self._odd_since, self.usual_ms, self.latest_ms)
+
+    def accept_rise(self) -> None:
+        if self._odd and self._side > 0:
+            self._before_the_rises = self._before_the_rises or self._learned
+            self._start_over(list(self._latest))
+
+    def judge(self, block: _Block) -> None:
         level, usual = block.level_ms, self.usual_ms
+        self._latest.append(level)
         side = 0 if usual is None else (level > self._limit_ms) - (level < usual / CLEAR_CHANGE)
         if not side:
             self._usual_in_a_row += 1
-            # One usual block among slow ones doesn't end them.
-            ended = self._odd if self._usual_in_a_row > 1 else deque()
+            ended = self._odd if self._usual_in_a_row > self._forgiven_blocks else deque()
             self._learn([level, *(odd.level_ms for odd in ended)])
             ended.clear()
             return

@@ -26,7 +26,8 @@ class TimeSeries:
         self.watched_ms: float | None = None
         """The time with the number that `watch` was given, once it has come."""
         self.listener: Callable[[int, float], None] | None = None
-        """It gets each number and time, but for the watched one, which begins an epoch."""
+        """It gets each number and time, but for the first step of an epoch that has several."""
+        self._was_watched = False
         self._watched = 0
         self._buckets: Counter[int] = Counter()
         self._slowest: list[tuple[float, int]] = []
@@ -40,10 +41,12 @@ class TimeSeries:
     def add(self, number: int, seconds: float) -> None:
         ms = max(seconds * 1e3, 1e-6)
         self.total_ms += ms
-        if number == self._watched:
+        is_watched = number == self._watched
+        if is_watched:
             self.watched_ms = ms
-        elif self.listener:
+        if self.listener and (self._was_watched or not is_watched):
             self.listener(number, ms)
+        self._was_watched = is_watched
         self._buckets[round(math.log(ms) * _BUCKETS_PER_E)] += 1
         if len(self._slowest) < 5:
             heapq.heappush(self._slowest, (ms, number))

@@ -78,11 +78,23 @@ def _check(figure: str, limit: float, a: Profile, b: Profile, found: Diff) -> Ch
         return check(FAILED, f"the step is {relative:.1%} slower, beyond noise and over {allowed}.")
     if is_over and figure != "time":
         return check(FAILED, f"{name} {grown}, which is over {allowed}.")
-    if figure != "params" and (b.usual_batch_size or 0) < (a.usual_batch_size or 0):
-        sizes = f"{exact(b.usual_batch_size)} and A's {exact(a.usual_batch_size)}"
-        return check(UNKNOWN, f"{name} can't be gated: B's batch is {sizes}. Use one size.")
+    if why := _why_easier(figure, a, b):
+        return check(UNKNOWN, f"{name} can't be gated: {why}.")
     within = "is within noise, though over" if is_over else "is within"
     return check(PASSED, f"{name} {within} {allowed}.")
+
+
+def _why_easier(figure: str, a: Profile, b: Profile) -> str:
+    """Why B could be within the limit and still be worse."""
+    if figure == "params":
+        return ""
+    if (b.usual_batch_size or 0) < (a.usual_batch_size or 0):
+        return f"B's batch is {exact(b.usual_batch_size)} and A's {exact(a.usual_batch_size)}. Use one size"
+    if a.generation and b.generation and b.generation.new_tokens < a.generation.new_tokens:
+        return "B made fewer tokens than A. Generate to one length, with stop_token_ids=None"
+    if figure == "time" and a.device != b.device:
+        return f"A ran on {a.device} and B on {b.device}. Use one kind of machine"
+    return ""
 
 
 def _percent(relative: float) -> str:

@@ -54,7 +54,8 @@ def outcome_of(a: str, b: str, limits: dict[str, float]) -> Outcome:
     for place in (a, b):
         with on_this_machine(place) as local:
             found, unreadable = load_all(local)
-        sides.append(found)
+        # A run that traced no window has nothing to gate.
+        sides.append([one for one in found if one.profile.steps or not one.profile.run] or found)
         are_folders.append(local.is_dir())
         problems += unreadable
     if not all(sides):
@@ -68,6 +69,8 @@ def outcome_of(a: str, b: str, limits: dict[str, float]) -> Outcome:
     pairs = []
     for old, new in pairing.pairs:
         changes = diff(old.profile, new.profile)
+        if old.profile.model != new.profile.model:
+            pairing.notes.append(f"{changes.b} is held against another name: {changes.a}.")
         checks = checks_of(old.profile, new.profile, changes, limits)
         pairs.append(Pair(path(0, old), path(1, new), changes, checks))
     problems += pairing.problems

@@ -24,6 +24,7 @@ FIGURES = [
     Column("estimated_peak_bytes", "Est. memory", "bytes", "The estimated peak"),
     Column("measured_peak_bytes", "Peak memory", "bytes", "The peak that the tracer measured"),
 ]
+_SPARE = ("phase", "measured_peak_bytes", "params")
 _SETTINGS = ("optimizer", "loss", "steps_per_execution", "data_format")
 
 
@@ -55,7 +56,7 @@ def profile_table(folder: Path, found: Sequence[Found], problems: Sequence[str])
         rows,
         lines=[f"All have {', '.join(shared)}."] * bool(shared),
         notes=notes,
-        spare=["phase", "measured_peak_bytes", "params"],
+        spare=[key for key in _SPARE if key in differing or any(c.key == key for c in figures)],
     )
 
 
@@ -106,6 +107,9 @@ def _figures(profile: Profile) -> dict[str, Any]:
     remarks = ["cold"] * profile.cold + ["traced time"] * (is_traced and not profile.cold)
     remarks += ["partial"] * profile.partial + ["slowdown"] * bool(profile.slowdown)
     row: dict[str, Any] = {"step_ms": profile.untraced_step_ms or profile.step_ms}
+    if not profile.steps and profile.run and profile.run.step_times:
+        row["step_ms"] = profile.run.step_times.mean_ms
+        remarks.append("no window")
     if profile.generation:
         row["tokens_per_second"] = profile.generation.tokens_per_second
     else:

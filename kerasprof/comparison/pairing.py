@@ -1,5 +1,6 @@
 """Pair the profiles of two folders, like with like, for a gate."""
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,14 +12,18 @@ from kerasprof.profile import Profile
 from kerasprof.views.report.summary import what_was_profiled
 
 _K = TypeVar("_K", bound=Hashable)
+_A_TIME = re.compile(r"\d{4}-\d\d-\d\d([-_T ][\d:._-]+)?|\d\d-\d\d-\d\d|\d{8}[-_T]?\d{6}")
+"""As kerasprof, Hydra and Keras's own guides name the folder of a run."""
 
 
 @dataclass
 class Pairing:
     """The pairs to gate on, what in A has no partner, and what in B is new."""
 
+    are_folders: tuple[bool, bool]
     pairs: list[tuple[Found, Found]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    new: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -41,49 +46,84 @@ def why_untypical(profile: Profile) -> str:
 
 def pair_up(a: Sequence[Found], b: Sequence[Found], are_folders: tuple[bool, bool]) -> Pairing:
     """Both sides are oldest first. A side that is no folder has the one profile that was asked for."""
-    pairing = Pairing()
-    ours, theirs = (_grouped(side, lambda one: one.path.parent) for side in (a, b))
+    pairing = Pairing(are_folders)
+    ours, theirs = (_latest_runs(name, side, pairing) for name, side in (("A", a), ("B", b)))
     if all(are_folders) and ours.keys() & theirs.keys():
-        for folder in {**ours, **theirs}:
-            _pair_kinds(ours.get(folder, []), theirs.get(folder, []), are_folders, pairing)
-        return pairing
-    # Folders that are named by their time have no name in common.
-    latest = [side[-1].path.parent for side in (a, b)]
-    for name, runs, folder in zip("AB", (ours, theirs), latest, strict=True):
-        if len(runs) > 1:
-            pairing.notes.append(
-                f"Of the {len(runs)} runs in {name}, this is the latest: {folder}."
-            )
-    _pair_kinds(ours[latest[0]], theirs[latest[1]], are_folders, pairing)
+        for job in {**ours, **theirs}:
+            _pair_kinds(ours.get(job, []), theirs.get(job, []), pairing)
+    elif all(are_folders) and len(ours) + len(theirs) > 2:
+        pairing.problems.append(
+            "A and B have no subfolder's name in common, so their runs can't be paired. Give one "
+            "run of each."
+        )
+    else:
+        latest = [runs[_job(side[-1])] for runs, side in ((ours, a), (theirs, b))]
+        if len(ours) + len(theirs) > 2:
+            pairing.notes.append("The folder has several runs, and only its latest is gated.")
+        _pair_kinds(latest[0], latest[1], pairing)
+    is_a_copy = all(old.profile.created == new.profile.created for old, new in pairing.pairs)
+    if pairing.pairs and pairing.new and is_a_copy:
+        pairing.problems.append(
+            f"B has A's own profiles, and {pairing.new[-1]} with no partner. Give that run as B."
+        )
+    pairing.notes += [f"Only B has {one}, so that isn't gated." for one in pairing.new]
     return pairing
 
 
-def _pair_kinds(
-    a: list[Found], b: list[Found], are_folders: tuple[bool, bool], pairing: Pairing
-) -> None:
+def _job(one: Found) -> tuple[str, ...]:
+    """Its folder, without the parts that only say when it ran."""
+    return tuple(part for part in one.path.parent.parts if not _A_TIME.fullmatch(part))
+
+
+def _latest_runs(
+    name: str, side: Sequence[Found], pairing: Pairing
+) -> dict[tuple[str, ...], list[Found]]:
+    latest = {}
+    for job, found in _grouped(side, _job).items():
+        folder = found[-1].path.parent
+        latest[job] = [one for one in found if one.path.parent == folder]
+        if len(latest[job]) < len(found):
+            pairing.notes.append(f"In {name}, {folder} is taken, as the latest of its runs.")
+    return latest
+
+
+def _pair_kinds(a: list[Found], b: list[Found], pairing: Pairing) -> None:
     ours, theirs = (_grouped(side, lambda one: kind_of(one.profile)) for side in (a, b))
+    a_is_a_folder, b_is_a_folder = pairing.are_folders
     for kind in {**ours, **theirs}:
-        models = [_grouped(s.get(kind, []), lambda one: one.profile.model) for s in (ours, theirs)]
-        if all(len(side) == 1 for side in models):
-            old, new = _best(ours[kind], theirs[kind])
-            if not any(are_folders) or _is_one_model(old.profile, new.profile):
-                pairing.pairs.append((old, new))
-                continue
+        if not (a_is_a_folder or b_is_a_folder) and ours.keys() == theirs.keys():
+            pairing.pairs.append((a[0], b[0]))
+            continue
+        models = [_grouped(side.get(kind, []), _family) for side in (ours, theirs)]
         for model in {**models[0], **models[1]}:
             olds, news = (side.get(model) for side in models)
             if olds and news:
-                pairing.pairs.append(_best(olds, news))
-            elif olds and (are_folders[1] or not are_folders[0]):
-                has = ", ".join(theirs) or "nothing there"
+                _pair_models(olds, news, pairing)
+            elif olds and (b_is_a_folder or not a_is_a_folder):
+                has = ", ".join(dict.fromkeys(map(_named, b))) or "nothing there"
                 pairing.problems.append(f"B has no partner for {_named(olds[-1])}; it has {has}.")
-            elif news and all(are_folders):
-                pairing.notes.append(f"Only B has {_named(news[-1])}, so that isn't gated.")
+            elif news and a_is_a_folder and b_is_a_folder:
+                pairing.new.append(_named(news[-1]))
 
 
-def _is_one_model(a: Profile, b: Profile) -> bool:
-    """Keras numbers the models that have no name, so the layers tell too."""
-    paths = [{layer.path for layer in profile.layers} for profile in (a, b)]
-    return a.model == b.model or 2 * len(paths[0] & paths[1]) >= len(paths[0] | paths[1])
+def _family(one: Found) -> str:
+    """Keras numbers the models that have no name, by how many the process has made."""
+    return re.sub(r"_\d+$", "", one.profile.model)
+
+
+def _pair_models(olds: list[Found], news: list[Found], pairing: Pairing) -> None:
+    """Models of one name are told apart by their number and size, and paired in the order they ran."""
+    ours, theirs = (
+        list(_grouped(side, lambda one: (one.profile.model, one.profile.params)).values())
+        for side in (olds, news)
+    )
+    if len(ours) == len(theirs):
+        pairing.pairs += map(_best, ours, theirs)
+    else:
+        pairing.problems.append(
+            f"A has {len(ours)} and B {len(theirs)} different models for {_named(olds[-1])}. Give "
+            "each model a name, and each run a folder, of its own."
+        )
 
 
 def _best(olds: list[Found], news: list[Found]) -> tuple[Found, Found]:

@@ -79,7 +79,8 @@ class Phase:
         if starts_run:
             own, whole = self._earlier
             self._earlier = Spending(own + self.clock.own_seconds, whole + self.clock.warm_seconds)
-            self.clock = self._new_clock()
+            pulses, self.clock = self.clock.pulses, self._new_clock()
+            self.clock.pulses.go_on_from(pulses)
         if self._missed:
             room = self.schedule.next_step - self.schedule.count - NEAR_A_WINDOW
             self.schedule.count += int(max(0, min(self._missed, room)))

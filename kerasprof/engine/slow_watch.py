@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from kerasprof.clocks.step_norm import CLEAR_CHANGE, Rise, StepNorm
+from kerasprof.clocks.step_norm import BLOCK_STEPS, CLEAR_CHANGE, Rise, StepNorm
 from kerasprof.config.windows import Window
 from kerasprof.engine.heap_room import STEPS_AHEAD
 from kerasprof.engine.schedule import DEFAULT_STEPS, PlannedWindow, Schedule
@@ -48,16 +48,24 @@ class SlowWatch:
             # Steps have become faster, as after a first epoch that filled a cache. A rise would
             # be held against a profile that is no longer normal.
             is_stale = usual * CLEAR_CHANGE < self._profiled_ms
-            if is_stale and self._can_afford(spending) and self._plan(self.norm, spending):
+            if (
+                is_stale
+                and self._can_afford(spending)
+                and self._plan(self.norm, DEFAULT_STEPS, spending)
+            ):
                 self._profiled_ms = usual
         elif self._captures and not self._can_afford(spending):
             is_news, self._unaffordable = self._unaffordable != rise.step, rise.step
             return rise if is_news else None
-        elif planned := self._plan(self, spending):
+        elif planned := self._plan(self, self._slow_steps(), spending):
             planned.slowdown = Slowdown(*rise)
             self._captures += 1
             self.norm.accept_rise()
         return None
+
+    def _slow_steps(self) -> int:
+        """Five steps could fall between two stalls."""
+        return BLOCK_STEPS if self.norm.is_uneven else DEFAULT_STEPS
 
     def _can_afford(self, spending: Spending) -> bool:
         """The next capture is taken to cost what the last one did."""
@@ -66,9 +74,9 @@ class SlowWatch:
         expected = 2 * spending.own_seconds - self._spent_before
         return expected <= max(budget * spending.run_seconds, _ALWAYS_ALLOWED_SECONDS)
 
-    def _plan(self, series: object, spending: Spending) -> PlannedWindow | None:
+    def _plan(self, series: object, steps: int, spending: Spending) -> PlannedWindow | None:
         step = self._schedule.count
-        if planned := self._schedule.add_now(DEFAULT_STEPS, series, _LEAD_STEPS):
+        if planned := self._schedule.add_now(steps, series, _LEAD_STEPS):
             planned.is_repeat = True
             is_soon = self._last_step and step < self._last_step + _CALM_PAUSES * self._pause
             self._pause = 2 * self._pause if is_soon else _PAUSE_STEPS

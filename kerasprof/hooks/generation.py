@@ -48,7 +48,9 @@ def note_cache(sampler: Any, args: Any, kwargs: Any) -> None:
         given = dict(zip(("next", "prompt", "cache"), args, strict=False)) | kwargs
         leaves = [leaf for leaf in keras.tree.flatten(given.get("cache")) if leaf is not None]
         sizes = (math.prod(map(int, x.shape)) * _item_bytes(x.dtype) for x in leaves)
-        _cache_bytes.setdefault(sampler, {})[tuple(given["prompt"].shape)] = sum(sizes)
+        # A beam search keeps a copy for each beam.
+        total = sum(sizes) * getattr(sampler, "num_beams", 1)
+        _cache_bytes.setdefault(sampler, {})[tuple(given["prompt"].shape)] = total
 
 
 def _item_bytes(dtype: Any) -> int:
@@ -101,7 +103,7 @@ class GenerateWatch:
 
     def result(self, start: float, end: float) -> GenerateCall | None:
         """`None` if the model's inputs and outputs have no masks from which to count tokens."""
-        prompt = new = passes = 0
+        sequences = prompt = new = passes = 0
         try:
             for inputs, outputs in self._masks:
                 key = next(key for key in outputs if key.endswith("padding_mask"))
@@ -109,6 +111,7 @@ class GenerateWatch:
                 prompt += sum(
                     _lengths(inputs[k]).sum() for k in inputs if k.endswith("padding_mask")
                 )
+                sequences += len(before)
                 new += np.maximum(after - before, 0).sum()
                 passes += max(after.max() - before.min(), 0)
             shape = tuple(outputs[key].shape)
@@ -117,6 +120,7 @@ class GenerateWatch:
         loop_start, loop_seconds = self._loops[0] if len(self._loops) == 1 else (None, None)
         return GenerateCall(
             seconds=end - start,
+            sequences=sequences,
             prompt_tokens=int(prompt),
             new_tokens=int(new),
             # A dataset's batches each have a prefill and a loop, and no one time to the first token.

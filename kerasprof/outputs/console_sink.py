@@ -47,7 +47,9 @@ class ConsoleSink(Sink):
             return
         if self._candidate is None or self._candidate.profile.cold or not profile.cold:
             self._candidate = publication
-        where = "".join(f" {self._where(path)}" for path in publication.written[:1])
+        where = "".join(
+            f" {self._where(path)}" for path in publication.written[:1] if not profile.cold
+        )
         with nothing_left_in(sys.stdout):
             print_lines(
                 new_console(),

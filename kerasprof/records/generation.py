@@ -11,6 +11,7 @@ class GenerateCall:
     """What the host saw of one call of `generate`, or the means of several."""
 
     seconds: float
+    sequences: float
     prompt_tokens: float
     new_tokens: float
     passes: float

@@ -1,6 +1,8 @@
 """Bring a URL up to date with a local folder. As a program, it does so for the state on its input."""
 
+import contextlib
 import itertools
+import os
 import pickle
 import sys
 from dataclasses import dataclass, field
@@ -29,16 +31,14 @@ class Uploads:
     def changed(self) -> dict[Path, tuple[int, int]]:
         """Oldest first, so that the store's times are in the same order."""
         stamps = {}
-        for path in self.folder.glob("*"):
-            is_ours = not path.name.startswith(PREFIX)  # A capture is not for other machines.
-            for file in [path, *path.rglob("*")] * is_ours:
-                try:
+        for folder, inside, names in os.walk(self.folder):
+            # A capture is not for other machines, nor is a file that is still being written.
+            inside[:] = [name for name in inside if not name.startswith(PREFIX)]
+            for file in (Path(folder, name) for name in names if not name.endswith(".tmp")):
+                with contextlib.suppress(FileNotFoundError):
                     status = file.stat()
-                except FileNotFoundError:
-                    continue
-                stamp = status.st_mtime_ns, status.st_size
-                if file.is_file() and file.suffix != ".tmp" and self.sent.get(file) != stamp:
-                    stamps[file] = stamp
+                    if self.sent.get(file) != (stamp := (status.st_mtime_ns, status.st_size)):
+                        stamps[file] = stamp
         return dict(sorted(stamps.items(), key=lambda item: item[1]))
 
     def send(self) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 from kerasprof.errors import KerasProfError
 
@@ -29,7 +30,7 @@ def place_of(value: str | os.PathLike[str]) -> Path | str:
         text = f"{found[2]}://{'/' * (found[2] == 'file')}{text[found.end() :]}"
     scheme, _, rest = text.strip().partition("://")
     if scheme.lower() == "file":
-        return Path(rest).expanduser()
+        return Path(unquote(re.sub("^localhost/", "/", rest))).expanduser()
     url = f"{scheme.lower()}://{rest.rstrip('/')}"
     for protocol in scheme.lower().split("::"):
         _check(protocol, url)

@@ -68,9 +68,17 @@ def test_a_lasting_slowdown_is_traced_once_and_within_200_steps(factor, is_async
     assert slowdown.baseline == "steps 21-25"
 
 
-def test_a_loader_that_stalls_in_every_fourth_step_is_a_slowdown():
-    trainer = watched(lambda n: 0.01 + 0.05 * (n > 500 and n % 4 == 0))
-    trainer.fit(800)
+@pytest.mark.parametrize("workers", [4, 8, 16, 24])
+def test_a_loader_that_stalls_once_for_each_round_of_its_workers_is_traced_in_a_stall(workers):
+    trainer = watched(lambda n: 0.01 + 0.5 * (n > 500 and n % workers == 0))
+    trainer.fit(2000)
+    _, slow = trainer.session.profiles()
+    assert slow.steps[0].number < 700 and max(step.wall_ms for step in slow.steps) > 500
+
+
+def test_epochs_of_one_step_are_watched_too():
+    trainer = watched(slowed((200, 999, 5)))
+    trainer.fit(1, epochs=400)
     assert len(slow_starts(trainer)) == 1
 
 
@@ -189,6 +197,19 @@ def test_the_summary_on_disk_is_current_while_the_run_goes_on(steps):
     assert "kerasprof: " in str(found[0])
 
 
+def test_a_loop_of_short_fits_has_a_pulse_and_a_later_run_is_pointed_to():
+    trainer = Trainer(when="slow", **FILES)
+    for _ in range(12):
+        trainer.fit(80)
+    assert len(EventAccumulator("logs/live").Reload().Scalars("train_run/step_ms")) > 3
+    trainer.during["train", 1500] = lambda: throw(KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        trainer.fit(1000)
+    trainer.session._reporter._publisher.wait()
+    assert "unfinished after 539 steps" in kerasprof.load("logs").notes[-1]
+    assert kerasprof.load("logs/live/train_run.json").run.steps == 539
+
+
 def test_on_profile_runs_on_the_user_s_thread_and_one_that_raises_is_one_warning():
     in_a_job = []
 
@@ -227,7 +248,7 @@ def test_a_brief_console_gives_warm_training_the_one_full_report(capsys):
     out = capsys.readouterr().out
     assert out.count("Where the step went") == 1
     assert "kerasprof: model 1, train steps 21-25\n" in out
-    assert "kerasprof: model 1, predict steps 2-6: 14.0 ms a step.\n" in out
+    assert "kerasprof: model 1, predict steps 2-6: 14.0 ms a step, traced.\n" in out
 
 
 def test_with_no_training_a_brief_console_gives_its_full_report_at_the_end(capsys):

@@ -54,6 +54,16 @@ def test_tokens_times_and_the_cache_on_ids(mode):
     assert kerasprof.load(profile.save("a.kprof")) == profile
 
 
+def test_a_beam_search_has_a_cache_for_each_beam():
+    model = language_model()
+    model.compile(sampler=keras_hub.samplers.BeamSampler(num_beams=3))
+    profiled = kerasprof.wrap(model, steps=(1, 1), **QUIET)
+    profiled.generate(prompts(10, 10), stop_token_ids=None)
+    profile = profiled.profiler.profile
+    assert profile.generation.cache_bytes == 3 * 2 * 4 * 2 * LAYERS * LENGTH * WIDTH
+    assert (profile.batch_size, profile.generation.new_tokens) == (2, 4)
+
+
 def test_strings_a_stop_token_and_untraced_calls_in_a_block():
     vocabulary = {
         token: i for i, token in enumerate([*string.ascii_lowercase, "ab", "<|endoftext|>"])

@@ -61,12 +61,13 @@ WANDB = """
 import wandb
 from fakes import NO_OUTPUTS, Trainer
 
-for name, options in (("held", True), ("committed", {"commit": True}), ("unfinished", True)):
+for name in ("counting", "held", "committed", "unfinished"):
     run = wandb.init(id=name, settings={"x_disable_stats": True, "x_disable_meta": True})
-    trainer = Trainer(windows=["3-4", "300-301"], outputs={**NO_OUTPUTS, "wandb": options})
-    if name == "held":
-        for epoch, step in enumerate((250, 500)):
-            trainer.during["train", step] = lambda epoch=epoch: run.log({"loss": epoch}, step=epoch)
+    outputs = {**NO_OUTPUTS, "wandb": {"commit": name == "committed"}}
+    trainer = Trainer(windows=["3-4", "300-301"], outputs=outputs)
+    for epoch, step in enumerate((250, 500) if name in ("counting", "held") else ()):
+        given = epoch if name == "counting" else None
+        trainer.during["train", step] = lambda e=epoch, s=given: wandb.log({"loss": e}, step=s)
     trainer.fit(600)
     if name != "unfinished":
         run.finish()
@@ -94,12 +95,21 @@ def history(name):
 def test_wandb():
     done = subprocess.run([sys.executable, "-c", WANDB], capture_output=True, text=True)
     assert (done.returncode, "kerasprof:" in done.stderr) == (0, False), done.stderr
+    axis, key = "kerasprof/train/step", "kerasprof/train/step_ms"
+
+    def medium(name, label):
+        path = [row[f"{label}.path"] for row in history(name) if f"{label}.path" in row][-1]
+        return next(Path("wandb").glob(f"offline-run-*-{name}/files/{path}")).read_text()
+
     for name in ("held", "committed", "unfinished"):
-        rows, key = list(history(name)), "kerasprof/train/step_ms"
-        assert {row["kerasprof/train/step"]: row[key] for row in rows if key in row} == STEPS
+        rows = list(history(name))
+        assert {row[axis]: row[key] for row in rows if key in row} == STEPS
         assert sum("kerasprof/train/run/step_ms" in row for row in rows) > 2
-        for medium in ("layers", "advice", "report"):
-            path = [row[k] for row in rows if (k := f"kerasprof/train/{medium}.path") in row][-1]
-            assert list(Path("wandb").glob(f"offline-run-*-{name}/files/{path}"))
+        for steps in ("3-4", "300-301"):
+            assert f"train steps {steps}" in medium(name, f"kerasprof/train_steps_{steps}/report")
+            assert "columns" in medium(name, f"kerasprof/train_steps_{steps}/layers")
     # W&B drops what is logged below its counter, which kerasprof must therefore not have moved.
-    assert [(r["_step"], r["loss"]) for r in history("held") if "loss" in r] == [(0, 0), (1, 1)]
+    assert [(row["_step"], row["loss"]) for row in history("counting")] == [(0, 0), (1, 1)]
+    table = json.loads(medium("counting", "kerasprof/points"))
+    rows = [dict(zip(table["columns"], row, strict=True)) for row in table["data"]]
+    assert {row[axis]: row[key] for row in rows if row[key]} == STEPS

@@ -33,6 +33,7 @@ def test_training_is_held_against_training_whatever_is_latest(command):
         ({"phase": "predict"}, "B has no partner for train"),
         ({"cold": True}, "include a compilation"),
         ({"slowdown": Slowdown(5, 1, 2)}, "traced for being slow"),
+        ({"device": "GPU:0"}, "one kind of machine"),
         ({"step_ms": None}, "unknown in B"),
     ],
 )
@@ -59,6 +60,25 @@ def test_another_model_is_no_partner_and_a_damaged_file_no_pass(command, tmp_pat
     assert command("diff A C --fail-above 10%")[0] == 2
 
 
+@pytest.mark.parametrize(
+    ("old", "new", "code"), [("2026-01-01_10-00-00_1", "2026-01-02_09-00-00_1", 1), ("a", "b", 2)]
+)
+def test_a_copy_of_the_baseline_beside_the_new_run_is_no_pass(command, old, new, code):
+    save(f"A/{old}/x", 1)
+    save(f"B/{old}/x", 1)
+    save(f"B/{new}/x", 2, slower=50)
+    assert command("diff A B --fail-above 10%")[0] == code
+
+
+def test_models_of_one_name_are_each_gated(command):
+    for side, slower in (("A", 0), ("B", 50)):
+        save(f"{side}/x", 1, slower, params=10)
+        save(f"{side}/x_2", 2, params=20)
+    assert command("diff A B --fail-above 10%")[0] == 1
+    save("B/x_3", 3, params=30)
+    assert command("diff A B --fail-above 10%")[0] == 2
+
+
 def test_a_warm_window_is_preferred_to_a_later_untypical_one(command):
     save("A/x", 1)
     save("B/x", 2)
@@ -69,14 +89,11 @@ def test_a_warm_window_is_preferred_to_a_later_untypical_one(command):
 def test_the_jobs_of_two_sweeps_are_paired_by_folder(command):
     for job, (before, after) in enumerate([(0, 40), (100, 100)]):
         save(f"A/{job}/x", job, before)
-        save(f"B/{job}/x", 9 - job, after)
+        save(f"B/2026-01-02/10-00-00/{job}/x", 9 - job, after)
     code, out, _ = command("diff A B --fail-above 10% --format json")
-    found = [(p["a"], p["b"], p["checks"][0]["verdict"]) for p in json.loads(out)["pairs"]]
+    found = {p["a"]: (p["b"][-9:], p["checks"][0]["verdict"]) for p in json.loads(out)["pairs"]}
     assert code == 1
-    assert found == [
-        ("A/0/x.kprof", "B/0/x.kprof", "failed"),
-        ("A/1/x.kprof", "B/1/x.kprof", "passed"),
-    ]
+    assert found == {"A/0/x.kprof": ("0/x.kprof", "failed"), "A/1/x.kprof": ("1/x.kprof", "passed")}
 
 
 @pytest.mark.parametrize(

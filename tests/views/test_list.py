@@ -65,7 +65,7 @@ def test_show_counts_a_folder_s_profiles_and_names_the_warm_training(command):
 
 
 def test_a_secret_among_the_overrides_is_not_kept():
-    typed = ["wandb.api_key=k", "+hf_token=t", "db=pg://me:pw@host/x", "max_tokens=9", "~aug"]
+    typed = ["wandb_key=k", "+hf_token=t", "db=pg://me:pw@host/x", "max_tokens=9", "~aug"]
     assert list(overrides_by_key(typed).values()) == [
         "***",
         "***",
@@ -73,3 +73,10 @@ def test_a_secret_among_the_overrides_is_not_kept():
         "9",
         "(removed)",
     ]
+
+
+@pytest.mark.parametrize("columns", [30, 60, 200])
+def test_a_terminal_of_any_width(command, sweep, monkeypatch, columns):
+    monkeypatch.setenv("COLUMNS", str(columns))
+    code, out, _ = command("list sweep")
+    assert (code, "=128" in out) == (0, True)

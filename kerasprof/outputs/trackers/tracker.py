@@ -22,9 +22,7 @@ Point = tuple[int, dict[str, float]]
 class Documents(NamedTuple):
     """What is logged of a profile beside its figures."""
 
-    phase: str
     name: str
-    step: int
     layers: Table
     advice: Table
     html: str
@@ -125,9 +123,7 @@ def _known(**figures: float | None) -> dict[str, float]:
 def _documents(publication: Publication) -> Documents:
     profile = publication.profile
     return Documents(
-        phase=profile.phase,
         name=publication.stem,
-        step=profile.steps[-1].number,
         layers=table_or_reason(profile, Query("layers", tree=False)),
         advice=table_or_reason(profile, Query("advice")),
         html=render("html", profile, publication.views).decode(),

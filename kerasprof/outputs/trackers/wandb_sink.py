@@ -1,8 +1,9 @@
 """The `wandb` output.
 
-A W&B run has one counter of rows, and drops what is logged with a `step` below it. Each row that
-kerasprof committed could so cost the user one of theirs. So by default its figures are held, and
-committed when the run finishes. Until then the latest pulse and report join the user's next row.
+A W&B run has one counter of rows, and drops what is logged with a `step` below it, also after the
+run is resumed. Each row that kerasprof committed could so cost the user one of theirs. By default
+its pulse only joins the user's next row, where the latest wins, and all figures are held until the run
+finishes. They then get rows of their own, or a table if the user has ever passed a `step`.
 """
 
 import atexit
@@ -10,10 +11,12 @@ import contextlib
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from kerasprof.outputs.catalog import WandbOptions
 from kerasprof.outputs.trackers.tracker import ActiveRun, Documents, Point, TrackerSink
+from kerasprof.patches import Patches
 from kerasprof.tables.table import Table
 
 _MOST_HELD_ROWS = 50_000
@@ -45,18 +48,42 @@ class _Run:
         self._commits = commits
         self._phases: set[str] = set()
         self._held: deque[dict[str, Any]] = deque(maxlen=_MOST_HELD_ROWS)
-        if not commits:
-            atexit.register(self._commit_held)
-            with contextlib.suppress(
-                AttributeError, ImportError
-            ):  # Then only the latest rows stay.
-                from wandb.sdk.wandb_run import TeardownHook, TeardownStage
+        self._patches = Patches()
+        self._user_counts: bool | None = None
+        """Whether the user passes a `step`. It is unknown until a row of theirs is seen."""
+        if commits:
+            return
+        atexit.register(self._log_held)
+        # Without these two, a table of the rows is logged when the process ends.
+        with contextlib.suppress(AttributeError, ImportError):
+            from wandb.sdk.wandb_run import TeardownHook, TeardownStage
 
-                run._teardown_hooks.append(TeardownHook(self._commit_held, TeardownStage.EARLY))
+            run._teardown_hooks.append(TeardownHook(self._log_held, TeardownStage.EARLY))
+        if hasattr(run, "_partial_history_callback"):
+            self._patches.around(run, "_partial_history_callback", self._see_row)
+
+    def _see_row(self, original: Callable[..., Any], row: Any, step: Any = None, *rest: Any) -> Any:
+        if not any(key.startswith("kerasprof/") for key in row):
+            self._user_counts = self._user_counts or step is not None
+        return original(row, step, *rest)
 
     def log_points(self, phase: str, points: list[Point]) -> None:
+        if (run := self.run()) is None:
+            return
+        axis = f"kerasprof/{phase}/step"
+        if phase not in self._phases:
+            self._phases.add(phase)
+            run.define_metric(axis, hidden=True)
+            run.define_metric(f"kerasprof/{phase}/*", step_metric=axis)
         for step, figures in points:
-            self._log(phase, step, figures)
+            row = {f"kerasprof/{phase}/{name}": value for name, value in figures.items()}
+            row[axis] = step
+            # Only a pulse joins the open row. Each has the same keys, so none is left at another's step.
+            if self._commits or any(name.startswith("run/") for name in figures):
+                run.log(row, commit=self._commits)
+            if not self._commits:
+                self._held.append(row)
+                run.summary.update(row)
 
     def log_documents(self, documents: Documents) -> None:
         import wandb
@@ -66,36 +93,26 @@ class _Run:
             "advice": _table(documents.advice),
             "report": wandb.Html(documents.html, inject=False),
         }
-        self._log(documents.phase, documents.step, media)
+        if run := self.run():
+            row = {f"kerasprof/{documents.name}/{name}": value for name, value in media.items()}
+            run.log(row, commit=self._commits)
 
-    def _log(self, phase: str, step: int, values: dict[str, Any]) -> None:
-        run, axis = self.run(), f"kerasprof/{phase}/step"
-        if run is None:
-            return
-        if phase not in self._phases:
-            self._phases.add(phase)
-            run.define_metric(axis, hidden=True)
-            run.define_metric(f"kerasprof/{phase}/*", step_metric=axis)
-        row = {axis: step} | {f"kerasprof/{phase}/{name}": value for name, value in values.items()}
-        if self._commits:
-            run.log(row)
-        elif all(isinstance(value, int | float) for value in row.values()):
-            self._held.append(row)
-            # The run's page shows its summary at once, and a row only when it is committed.
-            run.summary.update(row)
-            if any(name.startswith("run/") for name in values):
-                run.log(row, commit=False)
-        else:
-            del row[axis]
-            run.log(row, commit=False)
+    def _log_held(self) -> None:
+        import wandb
 
-    def _commit_held(self) -> None:
-        atexit.unregister(self._commit_held)
+        atexit.unregister(self._log_held)
+        self._patches.undo()
+        rows, self._held = list(self._held), deque(maxlen=_MOST_HELD_ROWS)
         with contextlib.suppress(Exception):  # This is inside the user's `finish`.
-            if self._held and (run := self.run()):
-                run.log({})  # The open row is the user's.
-                while self._held:
-                    run.log(self._held.popleft())
+            if not (rows and (run := self.run())):
+                return
+            if self._user_counts or (self._user_counts is None and run.step):
+                keys = list(dict.fromkeys(key for row in rows for key in row))
+                table = wandb.Table(columns=keys, data=[[*map(row.get, keys)] for row in rows])
+                run.log({"kerasprof/points": table}, commit=False)
+                return
+            for row in [{}, *rows]:  # The first closes the open row.
+                run.log(row)
 
 
 def _table(table: Table) -> Any:

@@ -173,7 +173,8 @@ def one_line_on(profile: ProfileRecord) -> str:
         facts += _rate(profile, rate)
     if profile.generation and profile.generation.tokens_per_second:
         facts.append(f"{number(profile.generation.tokens_per_second)} tokens/s")
-    facts += ["cold"] * profile.cold + [f"caveat: {one.check}" for one in profile.caveats]
+    facts += ["cold" if profile.cold else "traced"] * (not leads_untraced(profile))
+    facts += [f"caveat: {one.check}" for one in profile.caveats]
     return " ".join(
         [f"{what_was_profiled(profile)}: {', '.join(facts)}.", *slowdown_lines(profile)]
     )

@@ -9,6 +9,8 @@ from kerasprof.tables.units import count, duration, exact, number, plural, print
 from kerasprof.views import Query
 from kerasprof.views.report import summary
 from kerasprof.views.report.contents import report_of
+from kerasprof.views.report.generation_lines import generation_lines
+from kerasprof.views.report.slowdown_lines import slowdown_lines
 from kerasprof.web.tables import Data, table_data, texts, view_data, why_unknown
 
 _SPLIT = {
@@ -41,7 +43,13 @@ def build(profile: Profile, views: Sequence[Query] | None) -> Data:
     advice = profile.advice
     facts = [*summary.flops_line(profile).splitlines(), summary.replicas_line(profile)]
     return {
-        "verdict": texts(summary.verdict_lines(profile, advice)),
+        "verdict": texts(
+            [
+                *slowdown_lines(profile),
+                *summary.verdict_lines(profile, advice),
+                *generation_lines(profile),
+            ]
+        ),
         "tiles": _tiles(profile),
         "facts": texts(fact for fact in facts if fact and profile.flops is not None),
         "steps": _steps(profile) if profile.steps else None,

@@ -100,7 +100,8 @@ def main(steps=50_000):
         print(f"  step {start}: {slowdown or 'normal'}")
     own = run.parts["kerasprof"] / run.wall_ms
     print(
-        f"kerasprof took {own:.2%} of the run (target 1%), and its reports {1000 * beside / run.wall_ms:.2%} beside it"
+        f"kerasprof took {own:.2%} of the run (target 1%), "
+        f"and its reports {1000 * beside / run.wall_ms:.2%} beside it"
     )
     for name, column in zip(("Memory", "Disk"), zip(*sizes, strict=True), strict=True):
         print(

@@ -42,7 +42,7 @@ class StepNorm:
     """
 
     def __init__(self) -> None:
-        self._typical, self._mean = _Levels(forgiven_blocks=1), _Levels(forgiven_blocks=0)
+        self._typical, self._mean = _Levels(_LASTING_BLOCKS, 1), _Levels(_LASTING_BLOCKS + 1, 0)
         self._times: list[float] = []
         self._first, self._total_ms = 0, 0.0
 
@@ -83,8 +83,9 @@ class _Levels:
     accepted, or when steps stay faster.
     """
 
-    def __init__(self, forgiven_blocks: int) -> None:
-        """So many usual blocks in a row don't end a stretch of slow ones."""
+    def __init__(self, rise_blocks: int, forgiven_blocks: int) -> None:
+        """A rise takes so many slow blocks, with at most so many usual ones between any two."""
+        self._rise_blocks = rise_blocks
         self.usual_ms: float | None = None
         self._forgiven_blocks = forgiven_blocks
         self._limit_ms = 0.0
@@ -101,7 +102,7 @@ class _Levels:
 
     @property
     def rise(self) -> Rise | None:
-        if self._side <= 0 or self._usual_in_a_row or not self._has_lasted(_LASTING_BLOCKS):
+        if self._side <= 0 or self._usual_in_a_row or not self._has_lasted(self._rise_blocks):
             return None
         assert self.usual_ms is not None
         return Rise(self._odd_since, self.usual_ms, self.latest_ms)

@@ -53,8 +53,8 @@ def _download(url: str, choose: Choice) -> Path:
     home = Path(_downloads().name, hashlib.sha256(url.encode()).hexdigest()[:16])
     if (info := store.info(root))["type"] == "file":
         # With its folder's name, which tells a run's summary from a trace.
-        path = PurePosixPath(root)
-        return _fetch(store, root, info, home / path.parent.name.lstrip(".") / path.name)
+        file = PurePosixPath(root)
+        return _fetch(store, root, info, home / file.parent.name.lstrip(".") / file.name)
     listed = sorted(store.find(root, detail=True).items(), key=lambda item: _seconds(item[1]))
     files = {name.removeprefix(root).lstrip("/"): (name, info) for name, info in listed}
     # A store's keys are any text, and none may lead out of the copy.

@@ -18,7 +18,7 @@ LENGTH = 48
 PROMPTS = "The profiler said", "The profiler said" + " so" * 24
 
 
-def main(rounds=5):
+def main(rounds=4):
     model = keras_hub.models.GPT2CausalLM.from_preset("hf://distilbert/distilgpt2")
     model.compile(sampler="greedy")
     options = {"max_length": LENGTH, "stop_token_ids": None}
@@ -35,12 +35,12 @@ def main(rounds=5):
         profiled = kerasprof.wrap(model, steps=(3, 4), peaks=False, outputs=False)
         profiled.generate(PROMPTS[0], **options)
         outside = []
-        for _ in range(4):
+        for _ in range(7):
             outside.append([seconds(prompt) for prompt in PROMPTS])
             profiled.generate(PROMPTS[0], **options)
             profiled.profiler.profiles  # noqa: B018 (A report beside the next call would slow it.)
         found = profiled.profiler.profile.generation
-        long, short = map(statistics.median, zip(*outside, strict=True))
+        long, short = map(statistics.fmean, zip(*outside, strict=True))
         assert found.new_tokens == new[0], (found, new)
         rates.append(found.tokens_per_second / (new[0] / long))
         tokens.append(found.token_ms / (1000 * (long - short) / (new[0] - new[1])))

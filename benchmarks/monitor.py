@@ -15,7 +15,7 @@ from keras import layers, ops
 
 from kerasprof import KerasProfiler
 
-BATCH, WIDTH, EPOCH, SPELL = 256, 640, 1000, 2000
+BATCH, WIDTH, EPOCH, SPELL = 256, 640, 1000, 1000
 
 
 class Loader(keras.utils.PyDataset):
@@ -38,7 +38,7 @@ class Loader(keras.utils.PyDataset):
 
 
 def read_from_cold_storage():
-    time.sleep(0.025)
+    time.sleep(0.05)
 
 
 class Refine(layers.Layer):

@@ -7,6 +7,8 @@ is that profile's layers, ops and timeline repeated until there are 5,000 layers
 """
 
 import contextlib
+import functools
+import json
 import math
 import re
 import shutil
@@ -14,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +31,7 @@ from kerasprof.records.profile import Timeline
 
 ROUNDS = 3
 LAYERS = 5000
-PAGES = ("overview", "layers", "roofline", "memory", "timeline")
+PAGES = ("overview", "run", "layers", "roofline", "memory", "timeline", "python")
 FLAGS = ["--disable-gpu", "--disable-background-networking", "--disable-component-update"]
 
 
@@ -82,6 +85,14 @@ def tensorboard(logdir: Path) -> Iterator[str]:
             server.terminate()
 
 
+def read_in_tensorboard(address: str) -> None:
+    """As it does at its start for the newest profile, and for any other on its first page."""
+    get = urllib.request.build_opener(urllib.request.ProxyHandler({})).open
+    routes = f"{address}data/plugin/kerasprof"
+    (listed,) = json.load(get(f"{routes}/profiles"))["profiles"]
+    get(f"{routes}/baseline?profile={listed['id']}").read()
+
+
 def seconds_to_open(browser, address: str, name: str) -> float:
     """From nothing: a new browser context has no cache."""
     with contextlib.closing(browser.new_context()) as context:
@@ -90,8 +101,10 @@ def seconds_to_open(browser, address: str, name: str) -> float:
         page.wait_for_timeout(1000)  # Chromium is still busy setting up the new context.
         start = time.perf_counter()
         page.goto(address, wait_until="commit")
-        page.wait_for_selector(f"main[data-page={name}][aria-busy=false] .js-plotly-plot")
-        return time.perf_counter() - start
+        page.wait_for_selector(f"main[data-page={name}][aria-busy=false]")
+        seconds = time.perf_counter() - start
+        assert name == "python" or page.locator(".js-plotly-plot").count()
+        return seconds
 
 
 def measure(browser, profile: Profile, folder: Path) -> dict[str, float]:
@@ -111,14 +124,21 @@ def measure(browser, profile: Profile, folder: Path) -> dict[str, float]:
     seconds = medians(opens, ROUNDS, warmups=0)
     with tensorboard(saved.parent) as address:
 
-        def tab() -> float:
-            saved.touch()  # So that the plugin reads the file again.
-            frame = f"{address}data/plugin_entry.html?name=kerasprof"
-            return seconds_to_open(browser, frame, "overview")
+        def tab(name: str, is_read: bool) -> float:
+            saved.touch()  # So that the plugin reads the file and makes the page again.
+            if is_read:
+                read_in_tensorboard(address)
+            frame = f"{address}data/plugin_entry.html?name=kerasprof#kerasprof&kp.page={name}"
+            return seconds_to_open(browser, frame, name)
 
-        seconds |= medians({"TensorBoard, overview": tab}, ROUNDS, warmups=0)
+        opens = {
+            f"TensorBoard, {state}, {name}": functools.partial(tab, name, state == "read")
+            for state in ("read", "unread")
+            for name in PAGES
+        }
+        seconds |= medians(opens, ROUNDS, warmups=0)
     for name, value in seconds.items():
-        print(f"  {name:<24}{value:6.2f} s", flush=True)
+        print(f"  {name:<32}{value:6.2f} s", flush=True)
     return seconds
 
 

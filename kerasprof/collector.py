@@ -7,9 +7,12 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """Each full collection walks a framework's whole heap, and would take more than the work."""
-    if threading.current_thread() is not threading.main_thread():
+def collector_paused(on_any_thread: bool = False) -> Iterator[None]:
+    """Each full collection walks a framework's whole heap, and would take more than the work.
+
+    `on_any_thread` is for a process in which nothing trains.
+    """
+    if not on_any_thread and threading.current_thread() is not threading.main_thread():
         # The collector is the whole process's, and training beside this thread may need it.
         yield
         return

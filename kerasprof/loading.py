@@ -117,7 +117,7 @@ def _load_file(path: Path) -> Profile:
     data = storage.unzip(data, path, limit)
     if is_profile or re.search(rb'"format"\s*:\s*"kerasprof"', data[:200]):
         profile = storage.decode(data, Profile, path)
-        if b'"caveats":' not in data:  # An earlier release saved it, without checks.
+        if data.rfind(b'"caveats":') < 0:  # An earlier release saved it, without checks.
             profile.caveats = failed_checks(profile)
         add_latest_run(profile, path.parent)
         return profile
@@ -164,14 +164,8 @@ def _load_folder(folder: Path) -> Profile:
             return left
         files += finished
     if profiles := [path for path in files if path.suffix == storage.SUFFIX]:
-        # The end of a run saves all its windows again, perhaps within one tick of the clock.
-        newest = max(map(age, profiles))[0]
-        recent = sorted((path for path in profiles if age(path)[0] > newest - 2 * 10**7), key=age)
-        latest = recent[-1]
-        if len(recent) > 1 and not _WORKER.search(latest.stem):
-            found = max(map(_load_file, recent), key=lambda profile: profile.created)
-        else:
-            found = _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
+        latest = max(profiles, key=age)
+        found = _join(latest, profiles) if _WORKER.search(latest.stem) else _load_file(latest)
         note_later_run(found, latest.parent)
         return found
     traces = [path for path in files if path.name.endswith(TRACE_SUFFIXES)]

@@ -1,6 +1,7 @@
-"""Find what a log directory holds, by names and times alone. A URL is first copied to this machine."""
+"""Find what a log directory holds, without loading it. A URL is first copied to this machine."""
 
 import contextlib
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,10 +10,11 @@ from pathlib import Path, PurePosixPath
 from kerasprof.background import background
 from kerasprof.errors import KerasProfError
 from kerasprof.records.monitoring import LIVE_FOLDER, SUMMARY_ENDING
-from kerasprof.records.storage import SUFFIX
+from kerasprof.records.storage import HEAD_BYTES, SUFFIX, Head, head_of
 from kerasprof.remote.mirror import wait_for_uploads
 from kerasprof.remote.transfers import download
 from kerasprof.remote.urls import place_of, shown
+from kerasprof.results.files import PROFILES_BESIDE
 
 TRACE_SUFFIXES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
 WORKER = re.compile(r"_worker_(\d+)(?=(_\d+)?$)")
@@ -39,6 +41,7 @@ def on_this_machine(place: str | os.PathLike[str]) -> Iterator[Path]:
 def _worth_downloading(names: list[str]) -> list[str]:
     """Raw traces are large, so the latest is taken only where there is nothing else."""
     ours = [n for n in names if n.endswith(SUFFIX) or is_run_summary(PurePosixPath(n))]
+    ours += [name for name in names if PurePosixPath(name).name in PROFILES_BESIDE]
     if not ours:
         return [name for name in names if name.endswith(TRACE_SUFFIXES)][-1:]
     return ours + [name for name in names if name.endswith(HYDRA_OVERRIDES)]
@@ -48,8 +51,35 @@ def is_run_summary(path: PurePosixPath | Path) -> bool:
     return LIVE_FOLDER in path.parts[-3:-1] and bool(_SUMMARY.search(path.name))
 
 
-def age(path: Path) -> tuple[int, str]:
-    return path.stat().st_mtime_ns, path.name
+def head(path: Path) -> Head:
+    """It is empty for a file that is no profile, or can't be read."""
+    try:
+        status = path.stat()
+        is_profile = path.suffix == SUFFIX and path.is_file()
+        return _head(path.absolute(), status.st_mtime_ns, status.st_size) if is_profile else Head()
+    except OSError:
+        return Head()
+
+
+@functools.lru_cache(maxsize=20_000)
+def _head(path: Path, *stamp: int) -> Head:
+    with path.open("rb") as file:
+        return head_of(file.read(HEAD_BYTES))
+
+
+def age(path: Path) -> tuple[float, list[tuple[str, int]]]:
+    """By when a profile was recorded, since a copy has a new time, and else by the file's time."""
+    return head(path).timestamp or path.stat().st_mtime, in_natural_order(path)
+
+
+def in_natural_order(path: Path) -> list[tuple[str, int]]:
+    """Job 2 comes before job 10."""
+    parts = re.findall(r"(\D*)(\d{0,18})", path.as_posix())
+    return [(text, int(digits or -1)) for text, digits in parts]
+
+
+def is_link_out(path: Path, root: Path) -> bool:
+    return path.is_symlink() and not Path(os.path.realpath(path)).is_relative_to(root.resolve())
 
 
 def profile_files(folder: Path) -> list[Path]:

@@ -1,5 +1,7 @@
 """Read kerasprof's pages as a user does. `root` is a Playwright page, or TensorBoard's frame."""
 
+import re
+
 from playwright.sync_api import expect
 
 expect.set_options(timeout=60_000)
@@ -10,9 +12,7 @@ HOSTILE = "<img src=x onerror=alert(1)><b>&amp;</script>%{x}$a$"
 
 def open_page(root, name):
     root.get_by_role("tab", name=name).click()
-    main = root.locator(f"main[data-page={name}][aria-busy=false]")
-    main.wait_for()
-    return main
+    return settled(root, name)
 
 
 def rows(root, title):
@@ -80,3 +80,44 @@ def check_every_page(root, profile):
         *("21 (90.0 ms)", "22 (100 ms)", "23 (110 ms)")
     ]
     assert {"thread", "Time into the step (ms)"} <= {*chart_text(main)}
+
+
+def settled(root, name):
+    main = root.locator(f"main[data-page={name}][aria-busy=false]")
+    main.wait_for()
+    return main
+
+
+def box(root, label):
+    """One of the icicle's."""
+    return root.locator(".slice", has_text=label).first
+
+
+def expect_layer(root, path):
+    """The table, the details and the ops all show this layer."""
+    name = path.rpartition("/")[2]
+    expect(root.locator(".ops h2")).to_have_text(f"Ops of {path}")
+    expect(root.locator(".details h2")).to_have_text(name)
+    expect(root.locator("tr[aria-selected=true] td").first).to_have_text(name)
+    settled(root, "layers")
+
+
+def expect_marked(root, label):
+    """The icicle has one box with a thick edge."""
+    marked = root.locator('.slice:has(path[style*="stroke-width: 2;"])')
+    expect(marked).to_have_text([re.compile(rf"^{re.escape(label)}\s")])
+
+
+def x_range(root):
+    return root.locator(".js-plotly-plot").first.evaluate("box => box.layout.xaxis.range")
+
+
+def drag(page, root, start, end):
+    """From one share of the first chart's width and height to another."""
+    area = root.locator(".nsewdrag").first.bounding_box()
+    page.mouse.move(area["x"] + area["width"] * start[0], area["y"] + area["height"] * start[1])
+    page.mouse.down()
+    page.mouse.move(
+        area["x"] + area["width"] * end[0], area["y"] + area["height"] * end[1], steps=4
+    )
+    page.mouse.up()

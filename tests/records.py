@@ -1,5 +1,6 @@
 """Made-up traces and profiles, for testing on plain records. Times are in milliseconds."""
 
+import itertools
 import statistics
 
 from kerasprof.analysis.build import build_profile
@@ -224,3 +225,16 @@ def _add_steps(profile, speeds):
         cpu=CpuUse(116, 99, 2, process_ms=150, worker_ms=0, others_ms=5, core_wait_ms=1),
     )
     profile.python = PythonUse(60, [PythonLine("decode", "data.py", 12, "loader", 9, 6)])
+
+
+def flat_profile(times, types=None):
+    """Layers `dense_0` and on, side by side, with one op each that takes so many milliseconds."""
+    ends = list(itertools.accumulate(times))
+    events = [
+        event(f"dense_{i}.kp{i + 1}/MatMul", end - time, end)
+        for i, (time, end) in enumerate(zip(times, ends, strict=True))
+    ]
+    profile = profile_of(tree(*(f"dense_{i}" for i in range(len(times)))), events, [(0, ends[-1])])
+    for layer, kind in zip(profile.layers, types or (), strict=False):
+        layer.type = kind
+    return profile

@@ -178,7 +178,14 @@ def forget_op_times(profile: ProfileRecord) -> None:
     rest = sum(profile.breakdown[part] or 0 for part in PARTS if part not in seen)
     profile.breakdown.update({part: None for part in PARTS if part not in seen}, unattributed=rest)
     profile.steps = [
-        Step(s.number, s.epoch, s.wall_ms, s.batch_size, {part: s.breakdown[part] for part in seen})
+        Step(
+            s.number,
+            s.epoch,
+            s.wall_ms,
+            s.batch_size,
+            {part: s.breakdown[part] for part in seen},
+            ended_at=s.ended_at,
+        )
         for s in profile.steps
     ]
     profile.ops, profile.devices, profile.timeline = [], {}, Timeline()
@@ -191,7 +198,9 @@ def forget_op_times(profile: ProfileRecord) -> None:
 def _forget_times(profile: ProfileRecord, why: str) -> None:
     forget_op_times(profile)
     profile.unknown[unknowns.TIME] = why
-    profile.steps = [Step(s.number, s.epoch, batch_size=s.batch_size) for s in profile.steps]
+    profile.steps = [
+        Step(s.number, s.epoch, batch_size=s.batch_size, ended_at=s.ended_at) for s in profile.steps
+    ]
     profile.step_ms = profile.step_std_ms = None
     profile.breakdown, profile.input_stages = dict.fromkeys(PARTS), []
 

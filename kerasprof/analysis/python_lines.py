@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kerasprof.capture.capture import IN_A_GRAPH, PythonSamples, SampledLine
 from kerasprof.records import unknowns
 from kerasprof.records.profile import ProfileRecord
-from kerasprof.records.system import PythonLine, PythonUse
+from kerasprof.records.system import PythonLine, PythonStack, PythonUse
 
 _MOST_LINES = 200
 _FEWEST_SAMPLES = 3
@@ -39,6 +39,13 @@ def add_python(profile: ProfileRecord, runs: Sequence[PythonSamples | None]) -> 
     profile.python = PythonUse(
         samples=count,
         lines=lines[:_MOST_LINES],
+        stacks=[
+            stack
+            for line in lines[:_MOST_LINES]
+            for stack in _stacks(
+                line, by_line[line.function, line.file, line.line, line.where], scale
+            )
+        ],
         gil_held_ms=scale * sum(run.gil_held_seconds for run in sampled),
         gil_wait_ms=scale * sum(waits) if waits else None,
     )
@@ -88,6 +95,16 @@ def _line(
         running_ms=scale * sum(running) if running else None,
         inside=inside.most_common(1)[0][0],
     )
+
+
+def _stacks(line: PythonLine, found: list[SampledLine], scale: float) -> list[PythonStack]:
+    ways: dict[tuple[tuple[str, ...], str], list[SampledLine]] = defaultdict(list)
+    for each in found:
+        ways[each.callers, each.inside].append(each)
+    return [
+        PythonStack(callers, _line(line.function, line.file, line.line, line.where, seen, scale))
+        for (callers, _), seen in ways.items()
+    ]
 
 
 def by_function(profile: ProfileRecord, *wheres: str) -> list[PythonLine]:

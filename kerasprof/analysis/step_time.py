@@ -194,13 +194,17 @@ class StepTimes:
         parts["user_code" if self.recording.hand_written else "framework"] += shared.rest
 
         scale = _MS / execution.batches
-        for number in range(execution.number, execution.number + execution.batches):
+        wall_ms, last = (shared.bounds.end - shared.bounds.start) * scale, execution.ended_at
+        for index, number in enumerate(
+            range(execution.number, execution.number + execution.batches), 1
+        ):
             self._per_step.append(shares * scale)
             self.steps.append(
                 Step(
                     number,
                     execution.epoch,
-                    (shared.bounds.end - shared.bounds.start) * scale,
+                    wall_ms,
+                    ended_at=last and last - (execution.batches - index) * wall_ms / 1e3,
                     breakdown={part: time * scale for part, time in parts.items()},
                     **{name: time * scale for name, time in zip(_PLACES, places, strict=False)},
                 )

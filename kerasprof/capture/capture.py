@@ -23,6 +23,8 @@ class Execution(NamedTuple):
     """The number of its first step."""
     epoch: int | None = None
     batches: int = 1
+    ended_at: float | None = None
+    """In seconds since 1970."""
 
 
 class HostClock(NamedTuple):
@@ -42,6 +44,7 @@ class SampledLine(NamedTuple):
     inside: str
     seconds: float
     cpu_seconds: float | None
+    callers: tuple[str, ...] = ()
 
 
 class PythonSamples(NamedTuple):

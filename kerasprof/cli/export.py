@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
-from kerasprof.cli.view import SECOND_HELP
+from kerasprof.cli.view import SECOND_HELP, pages_of
 from kerasprof.errors import KerasProfError
 from kerasprof.outputs.formats import FORMATS, check_view, render
 from kerasprof.profile import Profile
@@ -38,33 +38,26 @@ def run(arguments: argparse.Namespace) -> None:
     paths = [arguments.path, *filter(None, [arguments.second])]
     if output.is_file() and any(Path(path).exists() and output.samefile(path) for path in paths):
         raise KerasProfError(f"{output} is the profile itself. Choose another --output.")
-    *baseline, profile = map(load, paths)
-    export(profile, views, arguments.format, arguments.output, *baseline)
+    name = arguments.format or format_of(arguments.output, FORMATS)
+    if name == "html":
+        write_output(pages_of(paths, views), arguments.output)
+    elif arguments.second:
+        raise KerasProfError(f"{name} holds one profile. Compare two as html, or with `diff`.")
+    else:
+        export(load(arguments.path), views, name, arguments.output)
 
 
 def export(
-    profile: Profile,
-    views: list[Query] | None,
-    name: str | None,
-    output: str | None,
-    baseline: Profile | None = None,
+    profile: Profile, views: list[Query] | None, name: str | None, output: str | None
 ) -> None:
     name = name or format_of(output, FORMATS)
-    if baseline is not None and name != "html":
-        raise KerasProfError(f"{name} holds one profile. Compare two as html, or with `diff`.")
     for query in views or ():
         check_view(name, query, "--format")
         # A report would note a pattern that matches nothing, and a command must fail on it.
         build_view(profile, query)
     if output in (None, "-") and FORMATS[name].is_binary and sys.stdout.isatty():
         raise KerasProfError(f"{name} isn't text. Add --output profile{FORMATS[name].suffix}.")
-    if baseline is None:
-        content = render(name, profile, views)
-    else:
-        from kerasprof.outputs import html
-
-        content = html.render(profile, views, baseline)
-    write_output(content, output)
+    write_output(render(name, profile, views), output)
 
 
 def write_output(content: bytes, output: str | None) -> None:

@@ -21,9 +21,9 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from kerasprof.comparison.listing import profile_table
+    from kerasprof.comparison.listing import overrides_beside, profile_table
     from kerasprof.loading import load_all
-    from kerasprof.logdirs import on_this_machine
+    from kerasprof.logdirs import is_link_out, on_this_machine
     from kerasprof.outputs.console import new_console, print_table
     from kerasprof.outputs.one_table import render_table
 
@@ -33,7 +33,15 @@ def run(arguments: argparse.Namespace) -> None:
         found, problems = load_all(local)
         if not found:
             raise KerasProfError(problems[0])
-        table = profile_table(local if local.is_dir() else local.parent, found, problems)
+        folder = local if local.is_dir() else local.parent
+        for path, profile in found:
+            profile.overrides = profile.overrides or overrides_beside(folder / path)
+        problems += [
+            f"{path.relative_to(local)} is a link to a folder elsewhere, and is left out."
+            for path in local.rglob("*")
+            if path.is_dir() and is_link_out(path, local)
+        ]
+        table = profile_table(found, problems)
     if arguments.order_by:
         _sort(table, arguments.order_by)
     if name == "text" and not to_a_file:

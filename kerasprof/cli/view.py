@@ -4,12 +4,13 @@ import argparse
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP
+from kerasprof.views import Query, build_view
 
 SECOND_HELP = "a second profile, to compare with PATH as its baseline"
 
 
 def add_to(commands: Any) -> None:
-    summary = "open a profile in the browser"
+    summary = "open a profile, or the result of tune or compare, in the browser"
     parser = commands.add_parser("view", help=summary, description=summary)
     parser.add_argument("path", metavar="PATH", help=PATH_HELP)
     parser.add_argument("second", metavar="B", nargs="?", help=SECOND_HELP)
@@ -17,8 +18,30 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from kerasprof.loading import load
-    from kerasprof.outputs.showing import show_pages
+    from kerasprof.outputs.showing import open_in_a_browser
 
-    *baseline, profile = map(load, filter(None, [arguments.path, arguments.second]))
-    show_pages(profile, *baseline)
+    open_in_a_browser(pages_of([arguments.path, *filter(None, [arguments.second])], None))
+
+
+def pages_of(paths: list[str], views: list[Query] | None) -> bytes:
+    """The one-file report of a profile, of two, or of what `tune` or `compare` wrote to a folder."""
+    from kerasprof.loading import load
+    from kerasprof.logdirs import on_this_machine
+    from kerasprof.outputs.html import render
+    from kerasprof.remote.urls import shown
+    from kerasprof.results.files import PROFILES_BESIDE, read_result, result_file
+
+    names = [shown(path) for path in paths]
+    with on_this_machine(paths[0]) as local:
+        if file := len(paths) == 1 and result_file(local):
+            result = read_result(file)
+            names = [name for name in PROFILES_BESIDE[file.name] if file.with_name(name).is_file()]
+            profiles = [load(file.with_name(name)) for name in names]
+        else:
+            result, profiles = None, [load(local)]
+    baseline, profile = [None, None, *profiles, *map(load, paths[1:])][-2:]
+    for query in views or ():
+        # A report would note a pattern that matches nothing, and a command must fail on it.
+        if profile:
+            build_view(profile, query)
+    return render(profile, views, baseline, ["", "", *names][-2:], result)

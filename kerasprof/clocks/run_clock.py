@@ -8,12 +8,13 @@ from typing import NamedTuple
 from kerasprof.clocks.call_times import CallTimes
 from kerasprof.clocks.cpu_clock import CpuClock
 from kerasprof.clocks.epoch_clock import EpochClock
+from kerasprof.clocks.landmarks import Landmarks
 from kerasprof.clocks.memory_clock import MemoryClock
 from kerasprof.clocks.pulse_clock import PulseClock
 from kerasprof.clocks.time_series import TimeSeries
 from kerasprof.clocks.token_clock import TokenClock
 from kerasprof.host.counters import Counters
-from kerasprof.records.run import RUN_PARTS, Compile, Latency, Run
+from kerasprof.records.run import RUN_PARTS, Compile, History, Latency, Run
 
 _MOST_COMPILES = 100
 
@@ -34,6 +35,7 @@ class RunClock:
         """`repeats` outlives the clock, since each `fit` is a run of its own."""
         self._now = now
         self.steps = 0
+        self.first_step = 1
         self.planned_steps: int | None = None
         self.planned_epochs: int | None = None
         self.step_times = TimeSeries()
@@ -42,6 +44,8 @@ class RunClock:
         self.memory = MemoryClock(counters, now)
         self.pulses = PulseClock(self.step_times, now)
         self.tokens = TokenClock()
+        self.windows = Landmarks()
+        self._epoch_starts, self._validations = Landmarks(), Landmarks()
         self._repeats = repeats
         self._calls = 0
         self._part: str | None = None
@@ -93,6 +97,11 @@ class RunClock:
         self._seconds["other"] += seconds
         self.epochs.add_hook(seconds, is_in_first_step)
 
+    def begin_epoch(self, epoch: int, last_step: int, length: int | None) -> None:
+        self.epochs.begin(epoch, last_step, self.steps, length)
+        self._epoch_starts.add(last_step + 1, epoch)
+        self.memory.enter(None)
+
     def begin_validation(self) -> None:
         self.switch("validation")
         self._before_validation = self._seconds["validation"]
@@ -106,6 +115,8 @@ class RunClock:
         waited = max(self._seconds["validation"] - self._before_validation - longest_seconds, 0)
         self._seconds["validation"] -= waited
         self._seconds["steps"] += waited
+        seconds = self._seconds["validation"] - self._before_validation
+        self._validations.add(self.first_step - 1 + self.steps, 1e3 * seconds)
 
     def add_compilation(self, compilation: Compilation, phase: str, step: int) -> None:
         function, seconds, signature = compilation
@@ -184,6 +195,14 @@ class RunClock:
             repeats=self._repeats.summary(),
             cpu=self.cpu.summary(),
             memory=self.memory.summary(self.steps),
+            history=History(
+                first_step=self.first_step,
+                step_ms=self.step_times.chunks(),
+                stride=self.step_times.stride,
+                epochs=self._epoch_starts.summary(),
+                validations=self._validations.summary(),
+                windows=self.windows.summary(),
+            ),
         )
 
     def _callback_ms(self, *hooks: str) -> dict[str, float]:

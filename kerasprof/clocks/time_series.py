@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections import Counter, deque
 from collections.abc import Callable, Hashable
 
-from kerasprof.records.run import Spread
+from kerasprof.records.run import Landmark, Spread
 
 _BUCKETS_PER_E = 100
 _CHUNKS = 64
@@ -34,7 +34,8 @@ class TimeSeries:
         # The means of equal chunks of the whole series, which join in pairs when the list is full.
         self._chunk_ms = 0.0
         self._samples: list[tuple[int, float]] = []
-        self._stride = 1
+        self.stride = 1
+        """How many times a chunk has."""
         self._recent: deque[tuple[Hashable, float]] = deque(maxlen=_NEARBY)
         self._nearby: list[tuple[Hashable, list[float]]] = []
 
@@ -53,7 +54,7 @@ class TimeSeries:
         elif ms > self._slowest[0][0]:
             heapq.heapreplace(self._slowest, (ms, number))
         self._chunk_ms += ms
-        if (self.count + 1) % self._stride == 0:
+        if (self.count + 1) % self.stride == 0:
             self._add_chunk(number)
         self.count += 1
         self._recent.append((self.kind, ms))
@@ -68,12 +69,12 @@ class TimeSeries:
 
     def _add_chunk(self, number: int) -> None:
         chunks = self._samples
-        chunks.append((number, self._chunk_ms / self._stride))
+        chunks.append((number, self._chunk_ms / self.stride))
         self._chunk_ms = 0.0
         if len(chunks) == 4 * _CHUNKS:
             pairs = zip(chunks[::2], chunks[1::2], strict=True)
-            self._samples = [(first[0], (first[1] + second[1]) / 2) for first, second in pairs]
-            self._stride *= 2
+            self._samples = [(second[0], (first[1] + second[1]) / 2) for first, second in pairs]
+            self.stride *= 2
 
     def recent(self, kind: Hashable) -> list[float]:
         """Of the last few times, those of one kind, in milliseconds."""
@@ -88,6 +89,10 @@ class TimeSeries:
     def after(self, number: int) -> list[float]:
         """The times of later steps, or the means of chunks of them."""
         return [ms for at, ms in self._samples if at > number]
+
+    def chunks(self) -> list[Landmark]:
+        """The mean of each whole chunk, at its last number."""
+        return [Landmark(number, round(ms, 4)) for number, ms in self._samples]
 
     def spread(self) -> Spread | None:
         if not self.count:

@@ -1,6 +1,5 @@
 """`kerasprof list`: a row for each profile of a sweep, with what sets it apart from the others."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import yaml
 
 from kerasprof.hydra_overrides import overrides_by_key
 from kerasprof.loading import Found
-from kerasprof.logdirs import HYDRA_OVERRIDES
+from kerasprof.logdirs import HYDRA_OVERRIDES, in_natural_order
 from kerasprof.profile import Profile
 from kerasprof.tables.cells import Column
 from kerasprof.tables.table import Table
@@ -28,10 +27,9 @@ _SPARE = ("phase", "measured_peak_bytes", "params")
 _SETTINGS = ("optimizer", "loss", "steps_per_execution", "data_format")
 
 
-def profile_table(folder: Path, found: Sequence[Found], problems: Sequence[str]) -> Table:
-    """`folder` is what the paths are relative to."""
-    found = sorted(found, key=lambda one: _in_natural_order(one.path))
-    facts = [_facts(folder, one) for one in found]
+def profile_table(found: Sequence[Found], problems: Sequence[str]) -> Table:
+    found = sorted(found, key=lambda one: in_natural_order(one.path))
+    facts = [_facts(one.profile) for one in found]
     keys = list(dict.fromkeys(key for each in facts for key in each))
     differing = [key for key in keys if len({each.get(key) for each in facts}) > 1]
     rows = [
@@ -60,15 +58,7 @@ def profile_table(folder: Path, found: Sequence[Found], problems: Sequence[str])
     )
 
 
-def _in_natural_order(path: Path) -> list[tuple[str, int]]:
-    """Job 2 comes before job 10."""
-    parts = re.findall(r"(\D*)(\d{0,18})", path.as_posix())
-    return [(text, int(digits or -1)) for text, digits in parts]
-
-
-def _facts(folder: Path, one: Found) -> dict[str, str]:
-    profile = one.profile
-    overrides = profile.overrides or _overrides_beside(folder / one.path)
+def _facts(profile: Profile) -> dict[str, str]:
     facts = {
         "model": profile.model,
         "phase": profile.phase,
@@ -84,16 +74,18 @@ def _facts(folder: Path, one: Found) -> dict[str, str]:
     known = {key: value for key, value in facts.items() if value}
     taken = {"profile", "remarks", "lower_bound", "label", "folded", *(c.key for c in FIGURES)}
     typed = {}
-    for key, value in overrides.items():
+    for key, value in profile.overrides.items():
         # What was typed and what ran may differ, and then both show.
         if known.get(key) != value:
             typed[f"hydra:{key}" if key in facts or key in taken else key] = value
     return typed | known
 
 
-def _overrides_beside(path: Path) -> dict[str, str]:
+def overrides_beside(path: Path, within: Path | None = None) -> dict[str, str]:
     """For a profile that doesn't hold them, as one that `analyze` or an earlier release saved."""
     for folder in path.parents[:3]:
+        if within and not (folder / HYDRA_OVERRIDES).resolve().is_relative_to(within.resolve()):
+            continue
         try:
             typed = yaml.safe_load((folder / HYDRA_OVERRIDES).read_bytes())
         except (OSError, yaml.YAMLError):

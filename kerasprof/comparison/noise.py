@@ -51,6 +51,12 @@ def mean_ratio(ratios: Sequence[float]) -> Ratio:
     return Ratio(math.exp(mean), math.exp(mean - half), math.exp(mean + half))
 
 
+def rough_ratio(value: float, runs: int, other_runs: int) -> Ratio:
+    """The 95% interval of a ratio between means of a run or two, from the usual spread alone."""
+    half = _T_95[math.inf] * _USUAL_SPREAD * math.sqrt((1 / runs + 1 / other_runs) / 2)
+    return Ratio(value, value / math.exp(half), value * math.exp(half))
+
+
 def _variance(times: Sequence[float]) -> float:
     # `statistics.variance` works in fractions, which is slow over a model's every layer.
     mean = statistics.fmean(times)

@@ -109,6 +109,8 @@ class Call(Generic[S]):
         self.phase = phase
         self.subject = subject
         self.clock: RunClock = parent.clock if parent else phase.clock
+        if parent is None:
+            self.clock.first_step = phase.schedule.count - self.clock.steps + 1
         self.thread = threading.get_ident()
         self._owner = owner
         self._spec = spec
@@ -223,8 +225,7 @@ class Call(Generic[S]):
         self.phase.schedule.begin(epoch, length, self._spec.stride)
         if self._parent is None:
             self._timer.settle()
-            self.clock.epochs.begin(epoch, self.phase.schedule.count, self.clock.steps, length)
-            self.clock.memory.enter(None)
+            self.clock.begin_epoch(epoch, self.phase.schedule.count, length)
 
     def validation(self) -> "Call[S]":
         """Pause this call, and give the one that follows its validation."""
@@ -488,6 +489,8 @@ class Call(Generic[S]):
             self.phase.model = next(iter(self.subject.numbers), None)
             goes_on = schedule.window_of(first + batches, first + batches) is window.planned
             execution = Execution(first, self._epoch, batches) if is_reported else None
+            if is_reported and self._parent is None:
+                self.clock.windows.add_stretch(first, first + batches - 1)
             window.kinds[self.phase.clock.step_times.kind] += is_reported
             if goes_on:
                 if not window.tracer.sees_kernels:

@@ -131,7 +131,7 @@ class WindowRun:
             self._closed = self._now()
             step.__exit__(None, None, None)
         if execution is not None:
-            self._executions.append(execution)
+            self._executions.append(execution._replace(ended_at=datetime.now().timestamp()))
 
     def stop(self, subject: Subject, describe_anew: bool) -> None:
         """Stop the tracer and keep its finished steps. A step that is still open is given up."""

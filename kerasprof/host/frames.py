@@ -29,6 +29,7 @@ _ROLES = {
 }
 _USERS, _PACKAGE, _KNOWN = range(3)
 """Whose a frame is: the user's, another installed package's, or a framework's or Python's own."""
+_MOST_CALLERS = 24
 _PART_OF_ITS_CALLER = ("<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 
 
@@ -43,6 +44,8 @@ class Place(NamedTuple):
     """The library's function that this line had called, if any."""
     is_users: bool
     """False for a framework's own function, which has no user's code inside it."""
+    callers: tuple[str, ...] = ()
+    """The user's functions through which it was reached, outermost first."""
 
 
 def place_of(top: FrameType, default_role: str) -> Place | None:
@@ -72,7 +75,10 @@ def place_of(top: FrameType, default_role: str) -> Place | None:
             # The user's innermost function, or else the outermost one of a package.
             i = found[0] if wanted == _USERS else found[-1]
             called = stack[i - 1][0] if i and stack[i - 1][1] > wanted else None
-            return _place(stack[i][0], role or default_role, called, is_users=True)
+            outer = found[1 : 1 + _MOST_CALLERS] if wanted == _USERS else []
+            callers = tuple(_name(stack[at][0]) for at in reversed(outer))
+            place = _place(stack[i][0], role or default_role, called, is_users=True)
+            return place._replace(callers=callers)
     if role in ("loader", "callback") and inner:
         own = (f for f, _ in reversed(stack[:inner]) if not _module(f).startswith("kerasprof"))
         return (first := next(own, None)) and _place(first, role, None, is_users=False)
@@ -86,6 +92,8 @@ def _classify(file: str, function: str, module: str | None) -> tuple[int, str]:
     packages, standard = _library_folders()
     if name.partition(":")[0].partition(".")[0] in LIBRARIES:
         whose = _KNOWN
+    elif file == "<string>" and module != "__main__":
+        whose = _KNOWN  # Generated code, such as a dataclass's.
     elif file.startswith(packages):
         whose = _PACKAGE
     else:

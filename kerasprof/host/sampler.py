@@ -64,7 +64,10 @@ class PythonSampler:
         ]
         lines = [
             SampledLine(
-                *place[:5], wall if place.is_users else cpu, cpu if _HAS_THREAD_CLOCKS else None
+                *place[:5],
+                wall if place.is_users else cpu,
+                cpu if _HAS_THREAD_CLOCKS else None,
+                place.callers,
             )
             for place, wall, cpu in totals
             # A framework's own waiting is no line of the user's, nor is a thread that only sleeps.

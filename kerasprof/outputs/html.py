@@ -5,17 +5,20 @@ import functools
 import gzip
 import html
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from kerasprof.collector import collector_paused
 from kerasprof.profile import Profile
+from kerasprof.results.files import Result
 from kerasprof.tables.units import printable
 from kerasprof.views import Query
 from kerasprof.views.report.summary import what_was_profiled
 from kerasprof.web.assets import plotly_script, static_files
 from kerasprof.web.pages import PAGES, page_data
 from kerasprof.web.pages.compare import compare_data
+from kerasprof.web.pages.trials import trials_data
 
 MOST_WORKERS = 8
 """Each worker's pages add to the file's size. All workers are in the overview's table anyway."""
@@ -50,21 +53,30 @@ _PAGE = """<!DOCTYPE html>
 
 @collector_paused()
 def render(
-    profile: Profile, views: Sequence[Query] | None, baseline: Profile | None = None
+    profile: Profile | None,
+    views: Sequence[Query] | None,
+    baseline: Profile | None = None,
+    folders: Sequence[str] = ("", ""),
+    result: Result | None = None,
 ) -> bytes:
-    """With a baseline, the file has the pages of both profiles, and the Compare page."""
-    choices = _choices(profile, "B, " * (baseline is not None))
-    data: dict[str, object] = {}
-    if baseline is not None:
-        choices += _choices(baseline, "A, ")
-        data["compare"] = compare_data(baseline, profile)
-    data["profiles"] = [printable(label) for label, _ in choices]
-    for index, (_, chosen) in enumerate(choices):
-        data |= {f"{name}-{index}": page_data(name, chosen, views) for name in PAGES}
+    """With a baseline, the file has the pages of both profiles, and the Compare page.
+
+    `folders` name the baseline's run and the profile's. A `result` adds the Trials page.
+    """
+    choices = _choices(profile, "B, " * (baseline is not None), folders[1])
+    data: dict[str, Any] = {"baseline": len(choices)}
+    if profile is not None and baseline is not None:
+        choices += _choices(baseline, "A, ", folders[0])
+        data["compare"] = compare_data(baseline, profile, folders)
+    if result is not None:
+        data["trials"] = trials_data(result, "", {"side": "B"} if "compare" in data else None)
+    data["profiles"] = [printable(label) for label, _, _ in choices]
+    for index, (_, chosen, folder) in enumerate(choices):
+        data |= {f"{name}-{index}": page_data(name, chosen, views, folder) for name in PAGES}
     files = static_files()
     return _PAGE.format(
         policy=_POLICY,
-        title=html.escape(printable(what_was_profiled(profile))),
+        title=html.escape(data["trials" if result else "overview-0"]["title"]),
         style=files["style.css"],
         modules=_json({"imports": _modules(files)}),
         # A tag for each page, so that the browser parses only the one that is open.
@@ -72,10 +84,16 @@ def render(
     ).encode()
 
 
-def _choices(profile: Profile, side: str) -> list[tuple[str, Profile]]:
+def _choices(profile: Profile | None, side: str, folder: str) -> list[tuple[str, Profile, str]]:
+    if profile is None:
+        return []
     others = profile.worker_profiles[1:MOST_WORKERS]
     return [
-        (side + (f"worker {one.worker}" if others else what_was_profiled(one)), one)
+        (
+            side + (f"worker {one.worker}" if others else folder or what_was_profiled(one)),
+            one,
+            folder,
+        )
         for one in (profile, *others)
     ]
 

@@ -14,10 +14,10 @@ from kerasprof.profile import Profile
 from kerasprof.tables.quantities import positive
 
 
-def show_pages(profile: Profile, baseline: Profile | None = None, *, height: int = 720) -> None:
-    content = render(profile, None, baseline)
+def show_pages(profile: Profile, height: int) -> None:
+    content = render(profile, None)
     if not in_a_notebook():
-        _open_in_a_browser(content)
+        open_in_a_browser(content)
         return
     # In a frame with no origin, neither the pages nor the notebook can reach into the other.
     show_html(
@@ -28,7 +28,7 @@ def show_pages(profile: Profile, baseline: Profile | None = None, *, height: int
     )
 
 
-def _open_in_a_browser(content: bytes) -> None:
+def open_in_a_browser(content: bytes) -> None:
     try:
         # It outlives the command, since the browser reads it later. Only its owner can read it.
         handle, name = tempfile.mkstemp(prefix="kerasprof-", suffix=".html")

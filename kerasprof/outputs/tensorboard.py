@@ -4,7 +4,7 @@ import io
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorboard.compat.proto import event_pb2, summary_pb2, types_pb2
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -18,6 +18,15 @@ from kerasprof.tables.units import printable
 from kerasprof.views.report import summary
 from kerasprof.views.report.contents import Report
 from kerasprof.views.report.lines import closing_facts
+
+
+class _Point(NamedTuple):
+    """What is written at one step."""
+
+    step: int
+    values: list[Any]
+    wall_time: float | None = None
+    """When that step ended. It is now, if that isn't known."""
 
 
 def write_events(
@@ -37,20 +46,21 @@ def write_settled_events(profile: Profile, logdir: Path) -> Path:
     facts = closing_facts(profile) if profile.run else summary.step_lines(profile)
     lines = [summary.what_was_profiled(profile), *facts, *summary.caveat_lines(profile.caveats)]
     values.append(_text(f"{profile.phase}_final", "\n\n".join(map(escape, lines))))
-    return _write([(profile.steps[-1].number, values)], logdir)
+    last = profile.steps[-1]
+    return _write([_Point(last.number, values, last.ended_at)], logdir)
 
 
 def write_pulse(pulse: Pulse, logdir: Path, path: Path | None) -> Path:
     """Add to the event file at `path`, or begin one. A reader waits at a record that is cut short."""
     values = [_scalar(f"{pulse.phase}_run/{tag}", n) for tag, n in pulse.figures().items()]
     if path is None or not path.exists():
-        return _write([(pulse.step, values)], logdir)
+        return _write([_Point(pulse.step, values)], logdir)
     with path.open("ab") as file:
-        file.write(_records(_events([(pulse.step, values)])))
+        file.write(_records(_events([_Point(pulse.step, values)])))
     return path
 
 
-def _write(summaries: Iterable[tuple[int, list[Any]]], logdir: Path) -> Path:
+def _write(summaries: Iterable[_Point], logdir: Path) -> Path:
     """One whole file each time, so that a reader never sees half of one."""
     first = event_pb2.Event(wall_time=time.time(), file_version="brain.Event:2")
     # TensorBoard reads a folder's files in the order of their names.
@@ -59,10 +69,11 @@ def _write(summaries: Iterable[tuple[int, list[Any]]], logdir: Path) -> Path:
     return write_new(logdir / name, _records([first, *_events(summaries)]))
 
 
-def _events(summaries: Iterable[tuple[int, list[Any]]]) -> Iterator[Any]:
+def _events(summaries: Iterable[_Point]) -> Iterator[Any]:
     now = time.time()
-    for step, values in summaries:
-        yield event_pb2.Event(wall_time=now, step=step, summary=summary_pb2.Summary(value=values))
+    for step, values, wall_time in summaries:
+        summary = summary_pb2.Summary(value=values)
+        yield event_pb2.Event(wall_time=wall_time or now, step=step, summary=summary)
 
 
 def _records(events: Iterable[Any]) -> bytes:
@@ -73,20 +84,13 @@ def _records(events: Iterable[Any]) -> bytes:
     return buffer.getvalue()
 
 
-def _summaries(
-    profile: Profile, report: Report, options: TensorBoardOptions
-) -> Iterator[tuple[int, list[Any]]]:
+def _summaries(profile: Profile, report: Report, options: TensorBoardOptions) -> Iterator[_Point]:
     for index, step in enumerate(profile.steps):
         scalars = _scalars(profile, index, options.layers)
-        yield (
-            step.number,
-            [_scalar(f"{profile.phase}_{tag}", n) for tag, n in scalars if n is not None],
-        )
-    if profile.steps:
-        yield (
-            profile.steps[-1].number,
-            [_text(f"{profile.phase}_report", report_markdown(report))],
-        )
+        values = [_scalar(f"{profile.phase}_{tag}", n) for tag, n in scalars if n is not None]
+        if step is profile.steps[-1]:
+            values.append(_text(f"{profile.phase}_report", report_markdown(report)))
+        yield _Point(step.number, values, step.ended_at)
 
 
 def _scalars(profile: Profile, index: int, top: int) -> Iterator[tuple[str, float | None]]:
@@ -104,9 +108,13 @@ def _scalars(profile: Profile, index: int, top: int) -> Iterator[tuple[str, floa
     rows = sorted(range(len(times)), key=lambda row: -(profile.layers[row].time_ms or 0))
     for row in rows[: top or None]:
         layer = profile.layers[row]
+        # A card's title lacks its tag's first part, so `by_layer` has the measure at the end.
+        # The other two tags are those that programs read.
         if layer.time_ms:
+            yield f"by_layer/{layer.path} (ms)", times[row]
             yield f"layer_time_ms/{layer.path}", times[row]
         if layer.flops:
+            yield f"by_layer/{layer.path} (FLOPs)", layer.flops * part
             yield f"layer_flops/{layer.path}", layer.flops * part
     if profile.flops is not None:
         yield "total_flops/forward", (profile.forward_flops or 0) * part

@@ -50,6 +50,8 @@ class Step:
     """The share of `wall_ms` that went to ops on the host, as the next two are for the device."""
     accelerator_ms: float | None = None
     copy_ms: float | None = None
+    ended_at: float | None = None
+    """When the host was done with it, in seconds since 1970."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """What the clocks that are always on say about a whole run."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kerasprof.records.system import CpuUse, MemoryTrend
 
@@ -81,6 +82,31 @@ class Calls:
     time_ms: float
 
 
+class Landmark(NamedTuple):
+    """Something that happened at a step of the run."""
+
+    step: int
+    value: float
+    """`History` says what it is for each kind."""
+
+
+@dataclass(slots=True)
+class History:
+    """The course of a run. A long one keeps evenly spaced entries, so that its size is bounded."""
+
+    first_step: int = 1
+    """A profiler counts on through its calls, so a second `fit` doesn't begin with step 1."""
+    step_ms: list[Landmark] = field(default_factory=list)
+    """The mean of `stride` warm, untraced steps, at the last of them."""
+    stride: int = 1
+    epochs: list[Landmark] = field(default_factory=list)
+    """An epoch's number, at its first step."""
+    validations: list[Landmark] = field(default_factory=list)
+    """The milliseconds that one took, at the step before it."""
+    windows: list[Landmark] = field(default_factory=list)
+    """The last of some traced steps in a row, at the first."""
+
+
 @dataclass(slots=True)
 class Run:
     """Where the time of the whole run around a window went."""
@@ -108,3 +134,4 @@ class Run:
     repeats: Calls | None = None
     cpu: CpuUse | None = None
     memory: MemoryTrend | None = None
+    history: History | None = None

@@ -1,9 +1,12 @@
 """The `.kprof` file: gzipped JSON with a format version. docs/format.md describes it."""
 
 import gzip
+import itertools
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import datetime
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +19,7 @@ FORMAT_VERSION = 1
 SUFFIX = ".kprof"
 MAX_PROFILE_BYTES = 512 << 20
 MAX_LAYER_DEPTH = 200
+HEAD_BYTES = 4096
 
 _KEPT_WHILE_MEASURING = 64 << 20
 _P = TypeVar("_P", bound=ProfileRecord)
@@ -40,8 +44,11 @@ def to_dict(profile: ProfileRecord) -> dict[str, Any]:
 
 
 def to_json(profile: ProfileRecord) -> bytes:
-    header = msgspec.json.encode(_Header(FORMAT, FORMAT_VERSION))
-    return header[:-1] + b"," + msgspec.json.encode(profile)[1:]
+    return _header()[:-1] + b"," + msgspec.json.encode(profile)[1:]
+
+
+def _header() -> bytes:
+    return msgspec.json.encode(_Header(FORMAT, FORMAT_VERSION))
 
 
 def encode(profile: ProfileRecord) -> bytes:
@@ -52,15 +59,18 @@ def unzip(data: bytes, name: object, limit: int) -> bytes:
     """`data` itself if it isn't gzipped. Stops at `limit`, however well the rest is compressed."""
     if not data.startswith(b"\x1f\x8b"):
         return data
+    # A gzip file ends with its size. One that claims to fit is kept as it is unpacked.
+    claimed = int.from_bytes(data[-4:], "little")
+    most_kept = max(claimed * (claimed <= limit), _KEPT_WHILE_MEASURING)
     size = 0
     pieces: list[bytes] = []
     for piece in _unzipped(data, name):
         size += len(piece)
         if size > limit:
             raise KerasProfError(f"{name} unpacks to over {limit >> 20} MiB. Trace fewer steps.")
-        # A large file is measured first and kept only then, so that refusing one takes no memory.
-        pieces = [*pieces, piece] if size <= _KEPT_WHILE_MEASURING else []
-    return b"".join(pieces if size <= _KEPT_WHILE_MEASURING else _unzipped(data, name))
+        # Any other large one is measured first, so that refusing it takes no memory.
+        pieces = [*pieces, piece] if size <= most_kept else []
+    return b"".join(pieces if size <= most_kept else _unzipped(data, name))
 
 
 def _unzipped(data: bytes, name: object) -> Iterator[bytes]:
@@ -78,7 +88,8 @@ def _unzipped(data: bytes, name: object) -> Iterator[bytes]:
 def decode(data: bytes, kind: type[_P], name: object = "The profile") -> _P:
     data = unzip(data, name, MAX_PROFILE_BYTES)
     try:
-        header = msgspec.json.decode(data, type=_Header)
+        is_as_written = data.startswith(_header()[:-1] + b",") and data.endswith(b"]}")
+        header = msgspec.json.decode(_header() if is_as_written else data, type=_Header)
     except (msgspec.MsgspecError, RecursionError, UnicodeError) as error:
         what = "cut short" if "truncated" in str(error) and data else "not a kerasprof profile"
         raise KerasProfError(f"{name} is {what}. Give a whole {SUFFIX} file.") from None
@@ -98,21 +109,52 @@ def decode(data: bytes, kind: type[_P], name: object = "The profile") -> _P:
     return profile
 
 
+@dataclass(frozen=True)
+class Head:
+    """What a file says of itself before its first table."""
+
+    phase: str = ""
+    model: str = ""
+    created: str = ""
+
+    @property
+    def timestamp(self) -> float | None:
+        try:
+            return datetime.fromisoformat(self.created).timestamp()
+        except (ValueError, OverflowError):
+            return None
+
+
+def head_of(start: bytes) -> Head:
+    """From the first `HEAD_BYTES` of a file. It is empty unless kerasprof wrote them."""
+    try:
+        text = zlib.decompressobj(wbits=31).decompress(start, HEAD_BYTES)
+        return msgspec.json.decode(text.partition(b',"versions":')[0] + b"}", type=Head)
+    except (zlib.error, msgspec.MsgspecError, RecursionError, UnicodeError):
+        return Head()
+
+
+def _are_within(positions: Iterable[int], first: int, end: int) -> bool:
+    found = list(positions)
+    return not found or first <= min(found) <= max(found) < end
+
+
 def _check(profile: ProfileRecord) -> None:
     """What types can't say: that every reference leads somewhere."""
     rows, counted, timeline = range(len(profile.layers)), profile.counted_ops, profile.timeline
-    if any(row not in rows for ops in (profile.ops, counted) for op in ops for row in op.chain):
+    chains = {op.chain for ops in (profile.ops, counted) for op in ops}
+    if any(row not in rows for chain in chains for row in chain):
         raise ValueError("an op belongs to a layer that isn't there")
-    if any(not 0 <= read < len(counted) for op in counted for read in op.reads):
+    if not _are_within(itertools.chain.from_iterable(op.reads for op in counted), 0, len(counted)):
         raise ValueError("an op reads from one that isn't there")
-    if any(len(op.step_ms) not in (0, len(profile.steps)) for op in profile.ops):
+    if {len(op.step_ms) for op in profile.ops} - {0, len(profile.steps)}:
         raise ValueError("an op has times for other steps than the profile's")
-    if any(
-        not (-1 <= s.op < len(profile.ops) and 0 <= s.track < len(timeline.tracks))
-        for s in timeline.slices
+    if not (
+        _are_within(map(attrgetter("op"), timeline.slices), -1, len(profile.ops))
+        and _are_within(map(attrgetter("track"), timeline.slices), 0, len(timeline.tracks))
     ):
         raise ValueError("the timeline has an op or a track that isn't there")
-    if profile.breakdown.keys() != set(PARTS) or any(op.part not in PARTS for op in profile.ops):
+    if profile.breakdown.keys() != set(PARTS) or {op.part for op in profile.ops} - set(PARTS):
         raise ValueError("the parts of its step aren't those of this format")
     depths: dict[str | None, int] = {None: 0}
     for layer in profile.layers:

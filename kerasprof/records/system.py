@@ -22,6 +22,15 @@ class PythonLine:
     """The function of a library in which it spent most of that time, if it did."""
 
 
+@dataclass(frozen=True, slots=True)
+class PythonStack:
+    """The part of a line's time that came by one chain of calls."""
+
+    callers: tuple[str, ...]
+    """The user's functions that led to it, outermost first."""
+    line: PythonLine
+
+
 @dataclass(slots=True)
 class PythonUse:
     """What sampling the user's Python during a window has found."""
@@ -32,6 +41,8 @@ class PythonUse:
     """Per step: when a thread kept the GIL until it was made to give it up."""
     gil_wait_ms: float | None = None
     """At most, per step: when the steps' thread had no core while another thread held the GIL."""
+    stacks: list[PythonStack] = field(default_factory=list)
+    """The time of `lines` again, split by who called them."""
 
 
 @dataclass(frozen=True, slots=True)

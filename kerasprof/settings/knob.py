@@ -63,8 +63,3 @@ class Knob:
 
     def written(self, value: Any, situation: Situation) -> str:
         return self.code(value, situation) if self.code else f"{self.name}={value!r}"
-
-
-def in_words(settings: Mapping[str, Any]) -> str:
-    """Such as `backend=jax, jit_compile=true`."""
-    return ", ".join(f"{name}={str(value).lower()}" for name, value in settings.items())

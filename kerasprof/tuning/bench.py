@@ -5,7 +5,9 @@ import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from kerasprof.comparison.noise import rough_ratio
 from kerasprof.host.limits import allowed_cores, cpu_quota, usable_cores
+from kerasprof.results.records import OUT_OF_BUDGET, Trial, Verdict
 from kerasprof.settings.knob import Settings
 from kerasprof.settings.knobs import KNOBS, in_order
 from kerasprof.settings.situation import Situation
@@ -16,7 +18,6 @@ from kerasprof.trials.run import Ending, Run, mean_step_ms
 from kerasprof.trials.runner import Runner
 from kerasprof.tuning.checking import Checker
 from kerasprof.tuning.config import TuneConfig
-from kerasprof.tuning.result import OUT_OF_BUDGET, Trial, Verdict
 
 NOTICEABLE = 1.06
 """A smaller ratio between a few runs is taken for noise."""
@@ -182,6 +183,9 @@ class Bench:
         trial.last_lines = candidate.last_lines
         if candidate.runs:
             trial.speedup = self.baseline.sample_ms / candidate.sample_ms
+            if candidate is not self.baseline:
+                runs = len(candidate.runs), len(self.baseline.runs)
+                _, trial.speedup_low, trial.speedup_high = rough_ratio(trial.speedup, *runs)
             trial.samples_per_second = 1000 / candidate.sample_ms if self.first.batch_size else None
             if trial.speedup > NOTICEABLE and candidate.is_checked:
                 trial.verdict = Verdict.FASTER

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from kerasprof.results.records import Verdict
 from kerasprof.settings.knob import Level, Place, Settings
 from kerasprof.settings.knobs import KNOBS, at
 from kerasprof.settings.situation import Situation
 from kerasprof.trial_files import Evidence
 from kerasprof.trials.run import Run
 from kerasprof.tuning import sameness
-from kerasprof.tuning.result import Verdict
 
 Objection = tuple[Verdict, str]
 

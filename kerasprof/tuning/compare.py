@@ -1,9 +1,11 @@
 """`kerasprof compare`: two commands in turns, with an interval over their runs."""
 
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerasprof.errors import KerasProfError
+from kerasprof.results.files import COMPARISON
+from kerasprof.results.records import Comparison, Side, Verdict
+from kerasprof.results.words import comparison_lines, layer_table
 from kerasprof.tables.units import duration, exact, plural
 from kerasprof.trial_files import Jobs, Order
 from kerasprof.trials.command import Command
@@ -11,43 +13,12 @@ from kerasprof.trials.rounds import Contender, Rounds, profile_steps
 from kerasprof.trials.run import Run
 from kerasprof.trials.runner import Limits, new_runner, script_error
 from kerasprof.tuning.answer import Block, print_blocks
-from kerasprof.tuning.layers import changed_layers, layer_table, save_profiles, why_no_layers
+from kerasprof.tuning.layers import changed_layers, save_profiles, why_no_layers
 from kerasprof.tuning.payoff import Cost
-from kerasprof.tuning.result import LayerTime, Verdict
 from kerasprof.tuning.tune import check_writable, say, write_json
 
 _FEWEST_ROUNDS, _MOST_ROUNDS = 3, 20
 _NARROW = 0.07
-
-
-@dataclass
-class Side:
-    """One command's figures."""
-
-    command: str
-    step_ms: float
-    """The geometric mean over the rounds that count."""
-    runs_ms: list[float]
-    start_seconds: float
-
-
-@dataclass
-class Comparison:
-    """What `comparison.json` holds."""
-
-    a: Side
-    b: Side
-    change: float
-    """0.1 if B's warm steps take 10% longer than A's for a sample."""
-    change_low: float
-    change_high: float
-    verdict: str
-    rounds: int
-    differences: dict[str, tuple[str, str]]
-    layers: list[LayerTime]
-    notes: list[str] = field(default_factory=list)
-    was_interrupted: bool = False
-    version: int = 1
 
 
 def compare(
@@ -90,7 +61,7 @@ def compare(
         )
     found = _comparison(rounds, was_interrupted)
     if logdir:
-        write_json(logdir / "comparison.json", found)
+        write_json(logdir / COMPARISON, found)
         save_profiles({"a": sides[0].runs[0], "b": sides[1].runs[0]}, logdir)
     return found
 
@@ -157,23 +128,7 @@ def _setting(run: Run) -> dict[str, str]:
 
 
 def print_comparison(found: Comparison) -> None:
-    sides = [
-        f"{name}: {side.command}: {duration(side.step_ms)} a step, after "
-        f"{duration(1000 * side.start_seconds)} to start"
-        for name, side in (("A", found.a), ("B", found.b))
-    ]
-    verdict = (
-        "No change was shown" if found.verdict == Verdict.NO_CHANGE else f"B is {found.verdict}"
-    )
-    lines = [
-        *sides,
-        f"{verdict}: the time for a sample differs by {found.change:+.1%} ({found.change_low:+.1%} "
-        f"to {found.change_high:+.1%}, 99% interval over {plural(found.rounds, 'pair')} of runs).",
-    ]
-    if found.differences:
-        each = (f"{key} ({a} to {b})" for key, (a, b) in found.differences.items())
-        lines.append(f"The runs differ in {', '.join(each)}.")
-    blocks: list[Block] = [lines]
+    blocks: list[Block] = [comparison_lines(found)]
     if found.layers and found.verdict != Verdict.NO_CHANGE:
         blocks.append(layer_table(found.layers, "A", "B"))
     print_blocks([*blocks, found.notes])

@@ -9,17 +9,13 @@ from kerasprof.config.presets import preset_files
 from kerasprof.config.schema import as_list, parse_logdir
 from kerasprof.config.sources import merge, plain, read_source
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.results.records import EXPERIMENTS
 from kerasprof.settings.knob import Level
 from kerasprof.settings.knobs import KNOBS
 from kerasprof.settings.reading import checked, knob_named, one_of
 from kerasprof.tables.quantities import quantity
 from kerasprof.trial_files import Order
 from kerasprof.trials.runner import Limits, parse_call
-
-EXPERIMENTS = {
-    "cached_batch": "On one cached batch",
-    "no_metrics": "With no metrics",
-}
 
 
 @dataclass(frozen=True)

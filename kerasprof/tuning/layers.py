@@ -3,10 +3,8 @@
 from pathlib import Path
 
 from kerasprof.comparison import diff
-from kerasprof.tables.cells import Column
-from kerasprof.tables.table import Table
+from kerasprof.results.records import LayerTime
 from kerasprof.trials.run import Run
-from kerasprof.tuning.result import LayerTime
 
 _ROWS = 6
 
@@ -33,13 +31,3 @@ def save_profiles(runs: dict[str, Run], logdir: Path) -> None:
     for name, run in runs.items():
         if run.profile:
             run.profile.save(logdir / f"{name}.kprof")
-
-
-def layer_table(layers: list[LayerTime], before: str, after: str) -> Table:
-    columns = [
-        Column("path", "Layer"),
-        Column("before_ms", f"{before} ms", "ms"),
-        Column("after_ms", f"{after} ms", "ms"),
-    ]
-    note = "Each row is a layer's own time, or a part of the step, in a few traced steps."
-    return Table("What changed most", columns, [vars(each) for each in layers], notes=[note])

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from kerasprof.results.records import OUT_OF_BUDGET
 from kerasprof.settings.knob import Knob, Place, Settings
 from kerasprof.settings.knobs import KNOBS
 from kerasprof.tuning.bench import NOTICEABLE, Bench, Candidate
 from kerasprof.tuning.payoff import pays
-from kerasprof.tuning.result import OUT_OF_BUDGET
 
 _WORTH_A_SECOND_LOOK = 1.3
 """A setting that changed nothing is tried again once others have made the step this much faster."""

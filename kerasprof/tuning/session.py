@@ -3,7 +3,9 @@
 import dataclasses
 from collections.abc import Callable
 
-from kerasprof.settings.knob import Level, Place, in_words
+from kerasprof.results.records import OUT_OF_BUDGET, Ceiling, Change, Findings, Verdict
+from kerasprof.results.words import in_words
+from kerasprof.settings.knob import Level, Place
 from kerasprof.settings.knobs import KNOBS
 from kerasprof.tables.units import duration, plural, times
 from kerasprof.trial_files import Jobs
@@ -13,7 +15,6 @@ from kerasprof.tuning.bench import CACHE, NOTICEABLE, Bench, Candidate
 from kerasprof.tuning.checking import loader_settings
 from kerasprof.tuning.layers import changed_layers, why_no_layers
 from kerasprof.tuning.payoff import Cost, paying_step, saved_seconds
-from kerasprof.tuning.result import OUT_OF_BUDGET, Ceiling, Change, Findings, Verdict
 from kerasprof.tuning.search import Search
 
 _ROUNDS, _MOST_ROUNDS, _EXPERIMENT_ROUNDS = 4, 8, 3

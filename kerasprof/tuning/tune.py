@@ -14,6 +14,7 @@ import yaml
 from kerasprof.errors import KerasProfError, one_line
 from kerasprof.files import write_whole
 from kerasprof.outputs.console import new_console, print_lines
+from kerasprof.results.files import TUNING
 from kerasprof.scripts import check_script
 from kerasprof.settings.reading import FILE_NAME
 from kerasprof.tables.terminal import sentence
@@ -75,7 +76,7 @@ def tune(
             tuning.was_interrupted = True
         session.conclude()
     write_whole(chosen.logdir / FILE_NAME, _settings_file(tuning).encode())
-    write_json(chosen.logdir / "tuning.json", tuning)
+    write_json(chosen.logdir / TUNING, tuning)
     save_profiles(session.profiled_runs(), chosen.logdir)
     return tuning
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from kerasprof.collector import collector_paused
 from kerasprof.records import unknowns
-from kerasprof.records.profile import ProfileRecord
+from kerasprof.records.profile import OUTSIDE, ProfileRecord
 from kerasprof.tables.table import Table
 from kerasprof.tables.units import share
 from kerasprof.views.catalog import VIEWS
@@ -138,8 +138,10 @@ def _what_is_hidden(
     hidden = set(rows).difference(shown)
     if not hidden:
         return []
-    what = draft.rows_are.removesuffix("s") if len(hidden) == 1 else draft.rows_are
-    note = f"{len(hidden):,} more {what}"
+    outside = [row.name for row in hidden if row.name == OUTSIDE]
+    others = len(hidden) - len(outside)
+    what = draft.rows_are.removesuffix("s") if others == 1 else draft.rows_are
+    note = " and ".join([f"{others:,} more {what}"] * bool(others) + outside)
     shares: dict[Row, Any] = {row: row.values.get("self_share") for row in hidden}
     if None in shares.values():
         return [note]

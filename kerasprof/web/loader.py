@@ -13,7 +13,9 @@ class Loader(TBLoader):
         try:
             from kerasprof.web.plugin import Plugin
 
-            return Plugin(context)
+            plugin = Plugin(context)
+            plugin.read_ahead()
+            return plugin
         except Exception as error:
             logging.getLogger("tensorboard").warning(
                 "The kerasprof tab is left out: %r. Reinstall kerasprof to get it back.", error

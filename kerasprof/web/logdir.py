@@ -1,19 +1,19 @@
 """The saved profiles in TensorBoard's log directory, by run, window and worker."""
 
-import functools
 import hashlib
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from kerasprof.errors import KerasProfError
-from kerasprof.logdirs import WORKER, on_this_machine
-from kerasprof.profile import Profile
-from kerasprof.records.storage import SUFFIX
+from kerasprof.logdirs import WORKER, age, head, is_link_out, on_this_machine
+from kerasprof.records.storage import SUFFIX, Head
 from kerasprof.remote.urls import shown
+from kerasprof.results.files import PROFILES_BESIDE
 
 _REMOTE = re.compile(r"[a-zA-Z][0-9a-zA-Z.]*://")
 
@@ -30,11 +30,28 @@ class Entry:
     files: tuple[Path, ...]
     stamp: tuple[tuple[int, int], ...]
     """Each file's time and size, which change when the end of a run rewrites it."""
+    head: Head
+    age: tuple[float, list[tuple[str, int]]] = field(compare=False)
+
+    @property
+    def folder(self) -> str:
+        """What a heading calls its run."""
+        return self.root.resolve().name if self.run == "." else self.run
 
     @property
     def id(self) -> str:
         name = os.fsencode(f"{self.root}\0{self.run}\0{self.window}\0{self.worker}")
         return hashlib.sha256(name).hexdigest()[:16]
+
+
+class Contents(NamedTuple):
+    """What a log directory holds, oldest first."""
+
+    profiles: list[Entry]
+    results: list[Entry]
+    """Those of `tune` and `compare`."""
+    links: list[str]
+    """The linked folders that are left out, since they lead elsewhere."""
 
 
 class LogDirectory:
@@ -45,6 +62,7 @@ class LogDirectory:
         self._places = [
             (name or shown(place) * (len(places) > 1), place) for name, place in places if place
         ]
+        self.is_remote = any(_REMOTE.match(place) for _, place in self._places)
         self.unreachable: list[str] = []
         """Why each URL that couldn't be read at the last look couldn't."""
 
@@ -59,55 +77,57 @@ class LogDirectory:
         self.unreachable = unreachable
         return roots
 
-    def _files(self) -> Iterator[tuple[str, Path, Path]]:
+    def _walk(self) -> Iterator[tuple[str, Path, Path]]:
+        """Each profile, result and linked folder, with its run and its log directory."""
         for name, root in self._roots():
-            for folder, _, files in os.walk(root):
+            for folder, folders, files in os.walk(root):
                 run = Path(name, Path(folder).relative_to(root)).as_posix()
-                yield from ((run, root, Path(folder, f)) for f in files if f.endswith(SUFFIX))
+                ours = [f for f in files if f.endswith(SUFFIX) or f in PROFILES_BESIDE]
+                ours += [f for f in folders if is_link_out(Path(folder, f), root)]
+                yield from ((run, root, Path(folder, f)) for f in ours)
 
     def has_profiles(self) -> bool:
         """TensorBoard's page waits for this, so a URL is taken to have some."""
-        is_remote = any(_REMOTE.match(place) for _, place in self._places)
-        return is_remote or next(self._files(), None) is not None
+        return self.is_remote or any(not path.is_dir() for _, _, path in self._walk())
 
-    def entries(self) -> list[Entry]:
-        """The profiles, oldest first. Only names are read, so that a thousand of them list at once."""
+    def contents(self) -> Contents:
+        """Only the start of each file is read, so that a thousand of them list at once."""
         windows: dict[tuple[str, str, Path], list[Entry]] = defaultdict(list)
-        for run, root, path in self._files():
+        results: list[Entry] = []
+        links = []
+        for run, root, path in self._walk():
+            if path.is_dir():
+                links.append(Path(run, path.name).as_posix())
+                continue
             try:
-                status = path.stat()
+                entry = _entry(run, root, path)
             except OSError:
                 continue  # A cold profile gave way to the finished one just now.
-            found = WORKER.search(path.stem)
-            window, stamp = WORKER.sub("", path.stem), ((status.st_mtime_ns, status.st_size),)
-            entry = Entry(
-                run=run,
-                window=window,
-                worker=found[1] if found else "",
-                root=root,
-                files=(path,),
-                stamp=stamp,
-            )
-            windows[run, window, root].append(entry)
-        entries = []
-        for (run, window, root), group in sorted(windows.items(), key=lambda w: _age(w[1])):
+            (windows[run, entry.window, root] if path.suffix == SUFFIX else results).append(entry)
+        profiles = []
+        for group in sorted(windows.values(), key=lambda group: max(one.age for one in group)):
             group.sort(key=lambda entry: int(entry.worker or -1))
             if len(workers := [entry for entry in group if entry.worker]) > 1:
                 files = tuple(entry.files[0] for entry in workers)
                 stamps = tuple(entry.stamp[0] for entry in workers)
-                entries.append(
-                    Entry(
-                        run=run, window=window, worker="all", root=root, files=files, stamp=stamps
-                    )
-                )
-            entries += group
-        return entries
+                profiles.append(replace(workers[0], worker="all", files=files, stamp=stamps))
+            profiles += group
+        return Contents(profiles, sorted(results, key=lambda entry: entry.age), sorted(links))
 
 
-def _age(group: list[Entry]) -> tuple[int, list[int]]:
-    # The end of a run saves its windows again in their order, perhaps within one tick of the clock.
-    numbers = [int(number) for number in re.findall(r"\d+", group[0].window)]
-    return max(entry.stamp[0][0] for entry in group), numbers
+def _entry(run: str, root: Path, path: Path) -> Entry:
+    status, found = path.stat(), WORKER.search(path.stem)
+    is_ours = not is_link_out(path, root)
+    return Entry(
+        run=run,
+        window=WORKER.sub("", path.stem),
+        worker=found[1] if found else "",
+        root=root,
+        files=(path,),
+        stamp=((status.st_mtime_ns, status.st_size),),
+        head=head(path) if is_ours else Head(),
+        age=age(path) if is_ours else (0, []),
+    )
 
 
 def _named(spec: str) -> tuple[str, str]:
@@ -116,30 +136,3 @@ def _named(spec: str) -> tuple[str, str]:
         return "", spec
     name, _, path = spec.partition(":")
     return name, path
-
-
-@functools.lru_cache(maxsize=4)
-def open_entry(entry: Entry) -> Profile:
-    from kerasprof.analysis.workers import join_workers
-
-    profiles, problems = [], []
-    for path in entry.files:
-        try:
-            profiles.append(_open(path, entry.root))
-        except KerasProfError as error:
-            problems.append(str(error))
-    if not profiles:
-        raise KerasProfError(problems[0])
-    return join_workers(profiles, problems) if len(entry.files) > 1 else profiles[0]
-
-
-def _open(path: Path, root: Path) -> Profile:
-    from kerasprof.loading import load
-
-    if not path.resolve().is_relative_to(root.resolve()):
-        raise KerasProfError(
-            f"{path.name} is a link that leads out of the log directory. Copy the file here."
-        )
-    if not path.is_file():
-        raise KerasProfError(f"{path.name} is gone, or is no regular file. Choose another profile.")
-    return load(path)

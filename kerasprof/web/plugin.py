@@ -4,7 +4,9 @@ It reads the `.kprof` files and not the events. So it is the same under both loa
 window of a long run, and it sees a profile that the end of the run has completed.
 """
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -13,14 +15,21 @@ from tensorboard.backend.http_util import Respond
 from tensorboard.plugins.base_plugin import FrontendMetadata, TBPlugin
 from werkzeug.wrappers import Request
 
+from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError, one_line, unknown_name
+from kerasprof.results.files import PROFILES_BESIDE
 from kerasprof.tables.units import printable
 from kerasprof.web.assets import plotly_script, static_files
-from kerasprof.web.logdir import Entry, LogDirectory, open_entry
+from kerasprof.web.logdir import Contents, Entry, LogDirectory
+from kerasprof.web.opening import default_baseline, open_profile, open_result
 from kerasprof.web.pages import PAGES, page_data
 from kerasprof.web.pages.compare import compare_data
-from kerasprof.web.tables import Data
+from kerasprof.web.pages.layer_ops import ops_of_one
+from kerasprof.web.pages.profiles import address_of, profiles_data
+from kerasprof.web.pages.trials import trials_data
+from kerasprof.web.tables import Data, texts
 
+_PAGES = (*PAGES, "compare", "trials", "profiles")
 _TYPES = {"js": "text/javascript", "css": "text/css"}
 
 
@@ -32,7 +41,19 @@ class Plugin(TBPlugin):
     def __init__(self, context: Any) -> None:
         spec = getattr(context.flags, "logdir_spec", "") or ""
         self._logdir = LogDirectory(context.logdir or "", spec)
-        self._listed: dict[str, Entry] = {}
+        self._contents = Contents([], [], [])
+
+    def read_ahead(self) -> None:
+        """The tab opens on the newest profile, and a large one takes seconds to read."""
+
+        def read() -> None:
+            with contextlib.suppress(Exception):  # The page says what is wrong, if it is opened.
+                *_, newest = profiles = self._list().profiles
+                window = (newest.run, newest.window)
+                open_profile(next(e for e in profiles if (e.run, e.window) == window))
+
+        if not self._logdir.is_remote:
+            threading.Thread(target=read, name="kerasprof-read-ahead", daemon=True).start()
 
     def is_active(self) -> bool:
         return self._logdir.has_profiles()
@@ -47,46 +68,71 @@ class Plugin(TBPlugin):
         return apps | {
             "/static/plotly.js": _plotly,
             "/profiles": _json(self._profiles),
+            "/baseline": _json(self._baseline),
+            "/ops": _json(self._ops),
             "/page": _json(self._page),
         }
 
-    def _list(self) -> dict[str, Entry]:
-        self._listed = {entry.id: entry for entry in self._logdir.entries()}
-        return self._listed
+    def _list(self) -> Contents:
+        self._contents = self._logdir.contents()
+        return self._contents
 
     def _profiles(self, request: Request) -> Data:
-        profiles = [
-            {
-                "id": name,
-                "run": printable(entry.run),
-                "window": printable(entry.window),
-                "worker": entry.worker,
-                "stamp": str(entry.stamp),
-            }
-            for name, entry in self._list().items()
-        ]
-        return {"profiles": profiles, "remote": list(map(printable, self._logdir.unreachable))}
+        contents = self._list()
+        return {
+            "profiles": list(map(_listed, contents.profiles)),
+            "results": list(map(_listed, contents.results)),
+            "remote": texts(self._logdir.unreachable),
+            "links": texts(contents.links),
+        }
 
-    def _entry(self, name: str) -> Entry:
-        if (entry := self._listed.get(name) or self._list().get(name)) is None:
+    def _entry(self, request: Request, key: str) -> Entry:
+        def among(contents: Contents) -> Entry | None:
+            entries = contents.results if key == "result" else contents.profiles
+            return next((entry for entry in entries if entry.id == request.args.get(key)), None)
+
+        if (entry := among(self._contents) or among(self._list())) is None:
             raise KerasProfError("The log directory has no such profile. Choose another.")
         return entry
 
+    def _baseline(self, request: Request) -> Data:
+        found = default_baseline(self._entry(request, "profile"), self._contents.profiles)
+        return {"id": found and found.id}
+
+    def _ops(self, request: Request) -> Data:
+        profile = open_profile(self._entry(request, "profile"))
+        return ops_of_one(profile, request.args.get("layer", -1, type=int))
+
     def _page(self, request: Request) -> Data:
         name = request.args.get("name", "")
-        if name not in (*PAGES, "compare"):
-            raise unknown_name("page", name, (*PAGES, "compare"))
-        entry = self._entry(request.args.get("profile", ""))
-        baseline = self._entry(request.args.get("baseline", "")) if name == "compare" else None
-        return _page_of(name, entry, baseline)
+        if name not in _PAGES:
+            raise unknown_name("page", name, _PAGES)
+        if name == "profiles":
+            return profiles_data(self._list().profiles)
+        if name == "trials":
+            return self._trials(self._entry(request, "result"))
+        baseline = self._entry(request, "baseline") if name == "compare" else None
+        return _page_of(name, self._entry(request, "profile"), baseline)
+
+    def _trials(self, result: Entry) -> Data:
+        path = result.files[0]
+        second = (path.with_name(PROFILES_BESIDE[path.name][1]),)
+        profile = next((address_of(e) for e in self._contents.profiles if e.files == second), None)
+        return trials_data(open_result(result), result.folder, profile)
+
+
+def _listed(entry: Entry) -> Data:
+    changing = {"stamp": str(entry.stamp), "created": printable(entry.head.created)}
+    return {"id": entry.id, **address_of(entry), **changing}
 
 
 @functools.lru_cache(maxsize=12)
 def _page_of(name: str, entry: Entry, baseline: Entry | None) -> Data:
     """An entry changes with its files, so a rewritten profile is never served from here."""
     if baseline:
-        return compare_data(open_entry(baseline), open_entry(entry))
-    return page_data(name, open_entry(entry))
+        folders = baseline.folder, entry.folder
+        return compare_data(open_profile(baseline), open_profile(entry), folders)
+    return page_data(name, open_profile(entry), folder=entry.folder, can_ask=True)
 
 
 def _file(name: str, text: str) -> Any:
@@ -112,7 +158,8 @@ def _json(answer: Callable[[Request], Data]) -> Any:
     def app(request: Request) -> Any:
         # A profile that can't be read is something for the page to show, not a failed request.
         try:
-            body = msgspec.json.encode(answer(request))
+            with collector_paused(on_any_thread=True):
+                body = msgspec.json.encode(answer(request))
         except KerasProfError as error:
             body = msgspec.json.encode({"error": printable(error)})
         except Exception as error:

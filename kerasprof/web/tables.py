@@ -1,6 +1,6 @@
 """A view's `Table` as a page takes it: each figure as the console's text, and as a number to sort by."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from kerasprof.profile import Profile
@@ -13,16 +13,28 @@ from kerasprof.web.terms import TERMS
 
 Data = dict[str, Any]
 
+MANY_OPS = 50_000
+"""With more than these, what a page can do without is left out, or fetched when it is wanted."""
+
 
 def texts(lines: Iterable[object]) -> list[str]:
-    return [printable(line) for line in lines]
+    given = list(map(str, lines))
+    whole = "".join(given)
+    return given if whole.isprintable() else list(map(printable, given))
 
 
-def table_data(table: Table) -> Data:
+def layer_paths(profile: Profile) -> set[str]:
+    return {layer.path for layer in (*profile.layers, profile.outside_layers)}
+
+
+def table_data(table: Table, layers: Container[str] = ()) -> Data:
+    """A row that names one of `layers` leads to it."""
     rows = []
     for row, cells in zip(table.rows, table.cells(indent=""), strict=True):
         values = [None if column.is_text else row.get(column.key) for column in table.columns]
         rows.append({"cells": cells, "values": values})
+        if (layer := row.get("layer") or row.get("path")) and layer in layers:
+            rows[-1]["opens"] = {"layer": printable(layer)}
         if "depth" in row:
             rows[-1] |= {"depth": row["depth"], "path": printable(row[table.columns[0].key])}
     return {
@@ -47,7 +59,7 @@ def _column(column: Column) -> Data:
 def view_data(profile: Profile, query: Query) -> tuple[Table, Data]:
     """A view, in which each column with a `?` carries its own reason."""
     table = build_view(profile, query)
-    data = table_data(table)
+    data = table_data(table, layer_paths(profile))
     add_reasons(data, table, profile, query)
     return table, data
 

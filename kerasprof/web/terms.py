@@ -26,6 +26,14 @@ TERMS = {
         "memory": "At the peaks, moving its bytes takes longer than its arithmetic",
         "overhead": f"It takes over {OVERHEAD_FACTOR} times as long as the peaks would explain",
     },
+    "where": {
+        "loader": "Code that makes batches",
+        "callback": "Code in a Keras callback",
+        "loop": "Your own training loop",
+        "op": "Python that a compiled step calls",
+        "model": "A layer's own Python, in eager mode",
+        "thread": "Any other thread",
+    },
     "verdict": {
         "slower": "Slower in B, by more than the spread between steps explains",
         "faster": "Faster in B, by more than the spread between steps explains",
@@ -33,4 +41,12 @@ TERMS = {
         "added": "Only in B",
         "removed": "Only in A",
     },
+}
+TRIAL_VERDICTS = {
+    "faster": "Its warm steps were faster than the baseline's",
+    "no_change": "Its warm steps were about as fast as the baseline's",
+    "slower": "Its warm steps were slower than the baseline's",
+    "changed_results": "It changes the training, so it is never chosen, however fast it is",
+    "failed": "It crashed, hung or ran out of memory",
+    "skipped": "It could not be tried",
 }

@@ -7,6 +7,7 @@ import sys
 import time
 import urllib.parse
 import urllib.request
+from datetime import datetime
 
 import pytest
 
@@ -76,3 +77,19 @@ def test_the_report_is_there_as_tables(get):
 def test_the_raw_trace_is_where_the_profile_tab_looks_and_names_layers(example_run):
     (trace,) = example_run[1].glob("plugins/profile/*/*.xplane.pb")
     assert b"hidden" in trace.read_bytes()
+
+
+def test_each_card_of_a_layer_has_a_title_of_its_own(get):
+    for title, released in [("logits (ms)", "time_ms"), ("logits (FLOPs)", "flops")]:
+        tags = f"train_by_layer/{title}", f"train_layer_{released}/logits"
+        new, old = (get("scalars/scalars", run=".", tag=tag) for tag in tags)
+        assert new == old != []
+
+
+def test_steps_have_their_real_wall_times(get, example_run):
+    (third, _, _), (fourth, _, step_ms) = get(
+        "scalars/scalars", run=".", tag="train_breakdown_ms/step"
+    )
+    # The tracer may have started again between the two.
+    assert fourth - third > 0.9 * step_ms / 1000
+    assert fourth < datetime.fromisoformat(kerasprof.load(example_run[1]).created).timestamp()

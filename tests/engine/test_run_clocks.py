@@ -45,3 +45,18 @@ def test_an_epoch_s_first_step_and_the_first_epoch_are_told_from_the_rest():
         (3, 3, 14, 2011)
     )
     assert (epochs.first_epoch_step_ms, epochs.later_step_ms) == pytest.approx((113, 13), abs=0.5)
+
+
+def test_the_history_of_a_long_second_run_is_bounded_and_at_the_real_steps():
+    trainer = Trainer(steps="10-12", every=100, count=2)
+    trainer.fit(100)
+    trainer.step_seconds = lambda number: 0.01 if number <= 2100 else 0.03
+    trainer.fit(4, epochs=1000, validation=1)
+    history = trainer.session.profiles()[-1].run.history
+    assert (history.first_step, history.windows) == (101, [(110, 112)])
+    assert 64 <= len(history.epochs) <= 128 and 128 <= len(history.step_ms) <= 256
+    assert all(step == 101 + 4 * (epoch - 1) for step, epoch in history.epochs)
+    assert (history.epochs[-1].value, history.validations[-1].step) == (1000, 4100)
+    for step, ms in history.step_ms:
+        if not 2100 < step < 2100 + history.stride:
+            assert ms == pytest.approx(10 if step <= 2100 else 30)

@@ -158,3 +158,11 @@ def test_a_container_s_limits(own, files, monkeypatch):
     assert (limits.cpu_quota(), limits.free_memory()) == ((1.5, 2), 5000)
     Path("own").unlink()
     assert limits.cpu_quota() is None
+
+
+def test_a_sample_has_the_functions_that_led_to_it():
+    def outer(stop):
+        sleeps(stop)
+
+    samples = sampled(outer)
+    assert {line.callers for line in samples.lines if line.function == "sleeps"} == {("outer",)}

@@ -245,3 +245,8 @@ def test_a_parent_that_is_less_than_its_children_says_why(profile):
     tied.call_sites, tied.time_ms = ("block_1/dense", "head/dense"), tied.time_ms + 20
     notes = " ".join(profile.view("layers").notes)
     assert "block_1 is less than the sum of its children, because block_1/dense is also" in notes
+
+
+def test_the_row_outside_the_layers_is_not_counted_as_a_layer():
+    (note,) = made_profile().view("layers", order_by="time", top=3).notes
+    assert note.startswith("5 more layers and (outside layers), ")

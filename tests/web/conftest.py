@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import urllib.parse
 from pathlib import Path
 
 import pytest
@@ -25,9 +26,14 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def screen():
+    return {"viewport": {"width": 1280, "height": 900}}
+
+
+@pytest.fixture
+def visit(browser, screen):
     """Opens an address. Only what starts with `within` may be asked for."""
-    context = browser.new_context(viewport={"width": 1280, "height": 900})
+    context = browser.new_context(**screen)
     context.set_default_timeout(60_000)
     problems = []
 
@@ -59,9 +65,22 @@ def visit(browser):
 def report(visit):
     """Opens the one-file report of a profile."""
 
-    def report(profile, baseline=None):
+    def report(profile, baseline=None, view=""):
         path = Path("report.html").resolve()
         path.write_bytes(render(profile, None, baseline))
-        return visit(path.as_uri())
+        return visit(path.as_uri() + view)
 
     return report
+
+
+@pytest.fixture
+def open_tab(visit):
+    """Gives TensorBoard's page, and our frame in it."""
+
+    def open_tab(address, view="#kerasprof"):
+        # TensorBoard asks for its own fonts without the prefix, and logs that they aren't there.
+        origin = urllib.parse.urljoin(address, "/")
+        page = visit(address + view, origin, is_ours=lambda url: "kerasprof" in url.split("#")[0])
+        return page, page.frame_locator("iframe[src*=kerasprof]")
+
+    return open_tab

@@ -7,6 +7,7 @@ import pytest
 from browsing import (
     HOSTILE,
     PAGES,
+    box,
     cells,
     chart_text,
     check_every_page,
@@ -16,17 +17,13 @@ from browsing import (
     traces,
 )
 from playwright.sync_api import expect
-from records import event, made_profile, profile_of, tree
+from records import flat_profile, made_profile
 
 import kerasprof
 from kerasprof.advisor.registry import RULES
 from kerasprof.analysis.workers import join_workers
 
 BERT = Path(__file__).parents[3] / "shared/traces/v100_keras_bert.xplane.pb"
-
-
-def box(page, label):
-    return page.locator(".slice", has_text=label).first
 
 
 def test_every_page_has_the_consoles_figures_in_both_themes(report, monkeypatch):
@@ -224,10 +221,7 @@ def test_each_worker_has_its_pages(report):
 
 
 def test_the_last_of_many_layers_can_be_reached(report):
-    paths = [f"dense_{i}" for i in range(600)]
-    events = [event(f"dense_{i}.kp{i + 1}/MatMul", i, i + 1) for i in range(600)]
-    profile = profile_of(tree(*paths), events, steps=[(0, 600)])
-    page = report(profile)
+    page = report(flat_profile([1] * 600))
     main = open_page(page, "layers")
     assert 0 < len(rows(main, "Layers")) < 600
     main.locator(".beside tbody tr").first.press("End")

@@ -13,7 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from browsing import HOSTILE, check_every_page, open_page
+from browsing import HOSTILE, check_every_page, expect_layer, open_page, rows
 from playwright.sync_api import expect
 from records import made_profile
 from serving import get, tensorboard
@@ -24,26 +24,19 @@ from kerasprof.records import storage
 from kerasprof.views.report.contents import report_of
 
 
-def open_tab(visit, address):
-    # TensorBoard asks for its own fonts without the prefix, and logs that they aren't there.
-    origin = urllib.parse.urljoin(address, "/")
-    page = visit(f"{address}#kerasprof", origin, is_ours=lambda url: "kerasprof" in url)
-    return page, page.frame_locator("iframe[src*=kerasprof]")
-
-
 def step_time(tab):
     return tab.locator("main[aria-busy=false] .value").first
 
 
 @pytest.mark.parametrize(("fast", "prefix"), [("true", ""), ("false", "/team/board")])
-def test_every_page_of_a_live_run(visit, fast, prefix):
+def test_every_page_of_a_live_run(open_tab, fast, prefix):
     logs = Path("logs")
     logs.mkdir()
     profile = made_profile()
     with tensorboard("--logdir", logs, "--load_fast", fast, f"--path_prefix={prefix}") as address:
         assert address.endswith(f"{prefix}/")
         assert not get(address, "plugins_listing")["kerasprof"]["enabled"]
-        page, tab = open_tab(visit, address)
+        page, tab = open_tab(address)
         expect(tab.get_by_role("status")).to_contain_text("callbacks=[KerasProfiler(")
 
         path = replace(profile, run=None).save(logs / "a/train_steps_21-23.kprof")
@@ -67,7 +60,7 @@ def test_every_page_of_a_live_run(visit, fast, prefix):
         page.close()
 
 
-def test_runs_windows_workers_and_files_that_cannot_be_read(visit):
+def test_runs_windows_workers_and_files_that_cannot_be_read(open_tab):
     logs, run = Path("logs"), HOSTILE.replace("/", "")
     for worker, speed in enumerate((2, 3)):
         own = replace(made_profile((speed, speed)), worker=worker, workers=2)
@@ -78,7 +71,7 @@ def test_runs_windows_workers_and_files_that_cannot_be_read(visit):
     (logs / run / "newer.kprof").write_bytes(gzip.compress(json.dumps(newer).encode()))
 
     with tensorboard("--logdir", logs) as address:
-        page, tab = open_tab(visit, address)
+        page, tab = open_tab(address)
         tab.get_by_label("Run", exact=True).select_option(label=run)
         for window, message in [("cut", "is cut short"), ("newer", "upgrade kerasprof")]:
             tab.get_by_label("Window").select_option(window)
@@ -139,10 +132,23 @@ from werkzeug.test import Client
 loader = entry_points(group="tensorboard_plugins")["kerasprof"].load()
 apps = loader().load(TBContext(logdir="logs")).get_plugin_apps()
 name = Client(apps["/profiles"]).get().json["profiles"][0]["id"]
-for page in ("overview", "layers", "roofline", "memory", "timeline", "compare"):
+for page in ("overview", "run", "layers", "roofline", "memory", "timeline", "python", "compare"):
     query = {"name": page, "profile": name, "baseline": name}
     assert "title" in Client(apps["/page"]).get(query_string=query).json
 print(sys.modules.keys() & {"tensorflow", "keras", "jax", "torch", "plotly"})
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout == "set()\n", done.stderr
+
+
+def test_a_large_model_s_ops_are_fetched_for_the_chosen_layer(open_tab):
+    profile = made_profile()
+    profile.save("logs/train_steps_21-23.kprof")
+    before = "import kerasprof.web.pages as pages; pages.MANY_OPS = 5"
+    with tensorboard("--logdir", "logs", before=before) as address:
+        (listed,) = get(address, "plugin/kerasprof/profiles")["profiles"]
+        assert not get(address, "plugin/kerasprof/page", name="layers", profile=listed["id"])["ops"]
+        page, tab = open_tab(address, "#kerasprof&kp.page=layers&kp.layers.layer=block_2")
+        expect_layer(tab, "block_2")
+        assert [row[2] for row in rows(tab, "Ops of block_2")] == ["22.0", "12.0", "5.00", "1.00"]
+        page.close()

@@ -35,7 +35,7 @@ class LayerRows:
 
 
 def layer_rows(profile: ProfileRecord, query: Query) -> LayerRows:
-    workload = workload_of(profile, query)
+    workload = workload_of(profile, query, by_layer=True)
     layers = [*profile.layers, profile.outside_layers]
     outside = len(profile.layers)
     in_passes = grouped((w for w in workload.items if w.part in PASSES), lambda w: w.chain)

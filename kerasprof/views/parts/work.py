@@ -1,7 +1,7 @@
 """The ops that a query counts, with their measured and their analytical figures."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -21,6 +21,7 @@ COUNTS = (*FLOPS, "moved_bytes", "output_bytes", *BOUNDS)
 ALLOCATIONS = ("requested_bytes", "peak_bytes", "held_bytes")
 WEIGHTS = ("params", "trainable_params", "weight_bytes", "optimizer_bytes")
 
+_TIMED = attrgetter("time_ms", "busy_ms", "calls", *ALLOCATIONS)
 _COUNTED = attrgetter(
     "part",
     "dtype",
@@ -95,10 +96,15 @@ def is_selected(op: Op | CountedOp | Work, query: Query) -> bool:
     )
 
 
-def workload_of(profile: ProfileRecord, query: Query) -> Workload:
+def workload_of(profile: ProfileRecord, query: Query, by_layer: bool = False) -> Workload:
+    """With `by_layer`, one item may stand for many ops of a layer's pass, which is much quicker."""
     index = step_index(profile, query)
-    items = [_timed(op, index) for op in profile.ops] + _counted(profile)
-    if is_filtered := bool(query.part or query.op_types or query.devices):
+    is_filtered = bool(query.part or query.op_types or query.devices)
+    if by_layer and index is None and not is_filtered:
+        items = _merged_timed(profile) + _merged_counted(profile)
+    else:
+        items = [_timed(op, index) for op in profile.ops] + _counted(profile)
+    if is_filtered:
         check_used(query.op_types, {item.type for item in items}, "op_types")
         check_used(query.devices, {*profile.devices, *(op.device for op in profile.ops)}, "devices")
         items = [item for item in items if is_selected(item, query)]
@@ -145,44 +151,83 @@ def _timed(op: Op, index: int | None) -> Work:
     )
 
 
-def _counted(profile: ProfileRecord) -> list[Work]:
-    names = {op.name for op in profile.counted_ops}
-    kernels: dict[Hashable, Op] = {}
-    explained_ms: dict[Hashable, float] = defaultdict(float)
-    for op in sorted(profile.ops, key=lambda op: op.time_ms):
-        if op.source in names:
-            kernels[op.source] = kernels[op.source, op.part, op.chain] = op
-        explained_ms[op.part, op.chain] += op.time_ms if op.source in names else -op.time_ms
-    devices = profile.devices_at_work
-    busiest = max(profile.ops, key=lambda op: op.time_ms).device if profile.ops else ""
+def _merged_timed(profile: ProfileRecord) -> list[Work]:
+    alike = defaultdict(list)
+    for op in profile.ops:
+        alike[op.chain, op.part, op.device, op.requested_bytes is None].append(_TIMED(op))
     items = []
+    for (chain, part, device, _), ops in alike.items():
+        time, busy, calls, requested, peak, held = zip(*ops, strict=True)
+        whole = Op("", "", None, part, sum(time), sum(busy), sum(calls), chain, device)
+        whole.requested_bytes = None if None in requested else sum(requested)
+        whole.peak_bytes = None if None in peak else max(peak)
+        whole.held_bytes = None if None in held else sum(held)
+        items.append(_timed(whole, None))
+    return items
+
+
+def _merged_counted(profile: ProfileRecord) -> list[Work]:
+    alike = defaultdict(list)
+    for op, _, figures in _counts_and_kernels(profile):
+        if figures:
+            alike[op.chain, op.part, id(figures)].append(figures)
+    return [
+        Work({key: n and n * len(same) for key, n in same[0].items()}, chain, part=part)
+        for (chain, part, _), same in alike.items()
+    ]
+
+
+def _counted(profile: ProfileRecord) -> list[Work]:
+    busiest = max(profile.ops, key=lambda op: op.time_ms).device if profile.ops else ""
+    return [
+        Work(
+            figures=figures,
+            chain=counted.chain,
+            name=(kernel or counted).name,
+            type=(kernel or counted).type,
+            part=counted.part,
+            device=kernel.device if kernel else busiest,
+            has_kernel=bool(kernel),
+            is_counted=True,
+        )
+        for counted, kernel, figures in _counts_and_kernels(profile)
+    ]
+
+
+def _counts_and_kernels(profile: ProfileRecord) -> Iterator[tuple[CountedOp, Op | None, Figures]]:
+    """Each counted op, with the kernel that ran it and its figures."""
+    names = {op.name for op in profile.counted_ops}
+    kernels: dict[str, Op] = {}
+    in_place: dict[Hashable, Op] = {}
+    explained_ms: dict[Hashable, float] = defaultdict(float)
+    for op in profile.ops:
+        is_named = op.source in names
+        explained_ms[op.part, op.chain] += op.time_ms if is_named else -op.time_ms
+        if is_named and (other := kernels.setdefault(op.source, op)) is not op:
+            # Few ops have several kernels. The longest stands for them, in its own layer first.
+            for one in (other, op):
+                place = one.source, one.part, one.chain
+                if one.time_ms >= in_place.get(place, one).time_ms:
+                    in_place[place] = one
+            kernels[op.source] = op if op.time_ms >= other.time_ms else other
+    devices = profile.devices_at_work
     alike: dict[Hashable, Figures] = {}
     for counted in profile.counted_ops:
-        place = counted.part, counted.chain
-        kernel = kernels.get((counted.name, *place)) or kernels.get(counted.name)
+        kernel = in_place.get((counted.name, counted.part, counted.chain)) if in_place else None
+        kernel = kernel or kernels.get(counted.name)
         # An op inside another's kernel moves no bytes itself. Where most of a layer's time is in
         # kernels that name no op, there is no telling which ops those are.
-        is_fused = bool(kernels) and not (kernel or counted.flops) and explained_ms[place] >= 0
-        # A model repeats most of its ops, and those share their figures.
-        if (key := (is_fused, bool(counted.outputs), _COUNTED(counted))) not in alike:
-            calls = {} if profile.ops else {"calls": counted.calls}
-            alike[key] = _counts(counted, profile, devices, is_fused) | calls
-        figures = alike[key]
-        ran = kernel or counted
-        device = kernel.device if kernel else busiest
-        items.append(
-            Work(
-                figures=figures,
-                chain=counted.chain,
-                name=ran.name,
-                type=ran.type,
-                part=counted.part,
-                device=device,
-                has_kernel=bool(kernel),
-                is_counted=True,
-            )
+        is_fused = (
+            not (kernel or counted.flops)
+            and bool(kernels)
+            and explained_ms[counted.part, counted.chain] >= 0
         )
-    return items
+        # A model repeats most of its ops, and those share their figures.
+        key = is_fused, bool(counted.outputs), _COUNTED(counted)
+        if (figures := alike.get(key)) is None:
+            calls = {} if profile.ops else {"calls": counted.calls}
+            figures = alike[key] = _counts(counted, profile, devices, is_fused) | calls
+        yield counted, kernel, figures
 
 
 def _counts(op: CountedOp, profile: ProfileRecord, devices: int, is_fused: bool) -> Figures:

@@ -35,7 +35,10 @@ class Report:
         return [*filter(None, [self.breakdown]), *self.tables, *[advice] * bool(self.advice)]
 
 
-def report_of(profile: ProfileRecord, views: Sequence[Query] | None = None) -> Report:
+def report_of(
+    profile: ProfileRecord, views: Sequence[Query] | None = None, advice: list[Advice] | None = None
+) -> Report:
+    """`advice` is the profile's, from a caller that has it already."""
     if views is None:
         views = DEFAULT_VIEWS
         if profile.run and not profile.steps:
@@ -54,7 +57,7 @@ def report_of(profile: ProfileRecord, views: Sequence[Query] | None = None) -> R
     for table in tables:
         table.notes = [note for note in table.notes if note not in said]
         said.update(note for note in table.notes if note.startswith("?"))
-    advice = advise(profile)
+    advice = advise(profile) if advice is None else advice
     return Report(
         title=summary.what_was_profiled(profile),
         headline=[

@@ -7,24 +7,41 @@ from kerasprof.profile import Profile
 from kerasprof.tables.units import printable
 from kerasprof.views import Query
 from kerasprof.views.report import summary
-from kerasprof.web.pages import layers, memory, overview, roofline, timeline
-from kerasprof.web.tables import Data
+from kerasprof.web.pages import layers, memory, overview, python, roofline, run, timeline
+from kerasprof.web.tables import MANY_OPS, Data
 
 _BUILDERS: dict[str, Callable[[Profile], Data]] = {
+    "run": run.build,
     "layers": layers.build,
     "roofline": roofline.build,
     "memory": memory.build,
     "timeline": timeline.build,
+    "python": python.build,
 }
 PAGES = ("overview", *_BUILDERS)
 """Those of one profile. `compare` takes two."""
 
 
 @collector_paused()
-def page_data(name: str, profile: Profile, views: Sequence[Query] | None = None) -> Data:
-    """`views` are the tables at the foot of the overview."""
-    data = overview.build(profile, views) if name == "overview" else _BUILDERS[name](profile)
+def page_data(
+    name: str,
+    profile: Profile,
+    views: Sequence[Query] | None = None,
+    folder: str = "",
+    can_ask: bool = False,
+) -> Data:
+    """`views` are the tables at the foot of the overview, and `folder` names the run.
+
+    `can_ask` says that the page has a server, which it can ask for more.
+    """
+    if name == "overview":
+        data = overview.build(profile, views)
+    elif name == "layers":
+        data = layers.build(profile, with_ops=not can_ask or len(profile.ops) <= MANY_OPS)
+    else:
+        data = _BUILDERS[name](profile)
     return data | {
+        "folder": printable(folder),
         "title": printable(summary.what_was_profiled(profile)),
         "setting": printable(summary.setting_line(profile).removeprefix("Setting: ")),
     }

@@ -1,21 +1,29 @@
 """The Compare page: `kerasprof diff`, with what is within noise marked."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kerasprof.comparison import Change, diff
 from kerasprof.profile import Profile
 from kerasprof.tables.units import count, duration, format_value, printable, size
-from kerasprof.web.tables import Data, table_data, texts
+from kerasprof.web.tables import Data, layer_paths, table_data, texts
 
 _BARS = 14
 
 
-def compare_data(a: Profile, b: Profile) -> Data:
+def compare_data(a: Profile, b: Profile, folders: Sequence[str] = ("", "")) -> Data:
+    """`folders` name the two runs."""
     found = diff(a, b)
     table = found.table(top=None)
-    data = table_data(table)
+    in_b = layer_paths(b)
+    data = table_data(table, layer_paths(a) | in_b)
     for shown, row in zip(data["rows"], table.rows, strict=True):
         shown["isFaint"] = row["verdict"] == "noise"
+        if "opens" in shown:
+            shown["opens"]["side"] = "B" if row["path"] in in_b else "A"
+    names = [
+        f"{folder} ({what})" if folder else what
+        for folder, what in zip(folders, (found.a, found.b), strict=True)
+    ]
     figures = [
         ("Step time", "The mean of the traced steps", found.step_ms, duration),
         ("FLOPs per step", "Of the forward and the backward pass", found.flops, count),
@@ -33,7 +41,7 @@ def compare_data(a: Profile, b: Profile) -> Data:
     said = ("Step:", "FLOPs:", "Parameters:", "Estimated peak", "Measured peak")
     return {
         "title": "From A to B",
-        "setting": printable(f"A: {found.a}. B: {found.b}."),
+        "setting": printable("A: {}. B: {}.".format(*names)),
         "tiles": tiles,
         "lines": texts(line for line in table.lines if not line.startswith(said)),
         "bars": [

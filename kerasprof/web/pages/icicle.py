@@ -1,5 +1,6 @@
 """The boxes of the icicle chart, for one measure."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ from kerasprof.tables.units import format_value, printable
 from kerasprof.web.tables import Data
 
 MOST_SIBLINGS = 32
-"""More boxes than this side by side are slivers, so the smallest share one box."""
+"""More boxes than this side by side are slivers, so the smallest share one box, which opens."""
 
 
 @dataclass
@@ -24,6 +25,8 @@ class _Box:
     row: int | None = None
     kind: int | None = None
     is_bound: bool = False
+    is_closed: bool = False
+    """Whether the boxes in it are drawn only once it has been clicked."""
     inside: "list[_Box]" = field(default_factory=list)
 
 
@@ -66,8 +69,19 @@ def icicle(
         if len(boxes) <= MOST_SIBLINGS:
             return boxes
         rest = boxes[MOST_SIBLINGS - 1 :]
-        kind = rest[0].kind if len({box.kind for box in rest}) == 1 else None
-        return [*boxes[: MOST_SIBLINGS - 1], together(f"{len(rest):,} more", rest, kind=kind)]
+        return [*boxes[: MOST_SIBLINGS - 1], closed(f"{len(rest):,} more", rest)]
+
+    def closed(label: str, boxes: list[_Box]) -> _Box:
+        """Hundreds of boxes open in two or three clicks, and not 32 at a time."""
+        kind = boxes[0].kind if len({box.kind for box in boxes}) == 1 else None
+        if len(boxes) > MOST_SIBLINGS:
+            size = max(MOST_SIBLINGS, math.ceil(len(boxes) / MOST_SIBLINGS))
+            parts = (boxes[at : at + size] for at in range(0, len(boxes), size))
+            boxes = [
+                closed(f"{first.label} and {len(rest):,} more", [first, *rest]) if rest else first
+                for first, *rest in parts
+            ]
+        return together(label, boxes, kind=kind, inside=boxes, is_closed=True)
 
     def arranged(boxes: list[_Box]) -> list[_Box]:
         """A long flat list, as ResNet50 is, gets a level for the layers' classes."""
@@ -119,6 +133,6 @@ def _flattened(root: _Box) -> list[Data]:
         waiting += [(child, len(nodes)) for child in box.inside[::-1]]
         nodes.append(
             {key: getattr(box, key) for key in ("label", "text", "width", "row", "kind")}
-            | {"parent": parent}
+            | {"parent": parent, "isClosed": box.is_closed}
         )
     return nodes

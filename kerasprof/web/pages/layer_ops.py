@@ -1,6 +1,8 @@
 """The ops that the Layers page lists for the layer that is chosen."""
 
 from collections import defaultdict
+from dataclasses import replace
+from typing import Any
 
 from kerasprof.profile import Profile
 from kerasprof.records.profile import PASSES
@@ -17,6 +19,15 @@ _SHAPES = [
     Column("inputs", "Inputs", "text", "The type and shape of each tensor that it reads"),
     Column("outputs", "Outputs", "text", "The type and shape of each tensor that it writes"),
 ]
+
+
+def ops_of_one(profile: Profile, position: int) -> Data:
+    """Only those of the layer at this position, or with -1 those outside all layers."""
+
+    def own(ops: list[Any]) -> list[Any]:
+        return [op for op in ops if position in op.chain or (position < 0 and not op.chain)]
+
+    return layer_ops(replace(profile, ops=own(profile.ops), counted_ops=own(profile.counted_ops)))
 
 
 def layer_ops(profile: Profile) -> Data:
@@ -45,7 +56,8 @@ def layer_ops(profile: Profile) -> Data:
         rows.append(row)
     rows.sort(key=lambda row: (row.get("time_ms") or 0, row.get("flops") or 0), reverse=True)
 
-    rows = _cut(rows, max(_MOST_ROWS // (len(profile.layers) + 1), _LEAST_FOR_A_LAYER))
+    layers = len({row["chain"] for row in rows}) or 1
+    rows = _cut(rows, max(_MOST_ROWS // layers, _LEAST_FOR_A_LAYER))
 
     known = {column.key: column for column in (*VIEWS["ops"].columns, *_SHAPES)}
     keys = ("type", "part", "time_ms", "calls", "flops", "inputs", "outputs", "name")

@@ -25,7 +25,7 @@ _DETAILS = ("type", "calls", "output_shape", "fused_into", "source", "busy_ms", 
 _ASKED = (*_TIME, *_FLOPS, *_PARAMS, *_DETAILS, "gflops_per_second", "output_bytes")
 
 
-def build(profile: Profile) -> Data:
+def build(profile: Profile, with_ops: bool = True) -> Data:
     query = Query("layers", columns=_ASKED, tree=True)
     table = build_view(profile, query)
     for row in table.rows:
@@ -53,7 +53,7 @@ def build(profile: Profile) -> Data:
             | {"nodes": icicle(table, parents, kind_of, keys[0], own)}
             for name, own, keys in measures
         ],
-        "ops": layer_ops(profile),
+        "ops": layer_ops(profile) if with_ops else None,
         "terms": TERMS["part"],
     }
 

@@ -39,7 +39,7 @@ def build(profile: Profile) -> Data:
     }
 
 
-def _axis(most: float) -> tuple[float, str]:
+def size_axis(most: float) -> tuple[float, str]:
     scales = [(1e9, "GB"), (1e6, "MB"), (1e3, "kB")]
     return next((scale for scale in scales if most >= scale[0]), (1, "bytes"))
 
@@ -58,7 +58,7 @@ def _by_layer(profile: Profile, meanings: dict[str, str]) -> Data:
         return {"names": [], "notes": notes or ["No layer has weights or outputs."]}
     if len(ranked) > _BARS:
         notes.append(f"{plural(len(ranked) - _BARS, 'smaller layer')} in the table below.")
-    scale, unit = _axis(total(shown[0]))
+    scale, unit = size_axis(total(shown[0]))
     series = []
     for key in keys:
         sizes = [getattr(layer, key) for layer in shown]
@@ -80,7 +80,7 @@ def _over_step(profile: Profile) -> Data:
         why = ["Nothing was run, so nothing was measured."] * (profile.phase == "static")
         return {"x": [], "notes": why or why_unknown(profile, ["peak_bytes"])}
     at, most = max(points, key=lambda point: point[1])
-    scale, unit = _axis(most)
+    scale, unit = size_axis(most)
     return {
         "x": [ms for ms, _ in points],
         "y": [used / scale for _, used in points],

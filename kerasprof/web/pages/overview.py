@@ -4,14 +4,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kerasprof.profile import Profile
+from kerasprof.records.resources import HOST
 from kerasprof.tables.table import Table
 from kerasprof.tables.units import count, duration, exact, number, plural, printable, share, size
 from kerasprof.views import Query
+from kerasprof.views.parts.ratios import share_of
 from kerasprof.views.report import summary
 from kerasprof.views.report.contents import report_of
 from kerasprof.views.report.generation_lines import generation_lines
 from kerasprof.views.report.slowdown_lines import slowdown_lines
-from kerasprof.web.tables import Data, table_data, texts, view_data, why_unknown
+from kerasprof.web.tables import (
+    MANY_OPS,
+    Data,
+    layer_paths,
+    table_data,
+    texts,
+    view_data,
+    why_unknown,
+)
 
 _SPLIT = {
     "input_ms": ("Input", "The step was blocked, waiting for its batch"),
@@ -21,7 +31,6 @@ _SPLIT = {
     "rest_ms": ("No op running", "Python, dispatch, callbacks and compiling"),
 }
 _NOTABLE_WAIT = 0.02
-_MOST_OPS = 50_000
 _BREAKDOWN = {
     "part": "A part of the step. The parts add up to it",
     "time_ms": "Its share of the wall clock, as a mean over the traced steps",
@@ -31,8 +40,9 @@ _BREAKDOWN = {
 
 def build(profile: Profile, views: Sequence[Query] | None) -> Data:
     # Each of the default tables would hold the first page up for seconds.
-    is_huge = views is None and len(profile.ops) > _MOST_OPS
-    report = report_of(profile, () if is_huge else views)
+    is_huge = views is None and len(profile.ops) > MANY_OPS
+    advice = profile.advice
+    report = report_of(profile, () if is_huge else views, advice)
     report.remarks += [
         "This model is large, so its layers and ops are on the Layers page."
     ] * is_huge
@@ -40,7 +50,6 @@ def build(profile: Profile, views: Sequence[Query] | None) -> Data:
     waits = (profile.breakdown["input"] or 0) > _NOTABLE_WAIT * (profile.step_ms or 0)
     if waits and profile.input_stages and not any(query.view == "input" for query in views or ()):
         tables.append(profile.view("input"))
-    advice = profile.advice
     facts = [*summary.flops_line(profile).splitlines(), summary.replicas_line(profile)]
     return {
         "verdict": texts(
@@ -65,10 +74,26 @@ def build(profile: Profile, views: Sequence[Query] | None) -> Data:
             }
             for one in advice
         ],
-        "tables": [table_data(table) for table in tables],
+        "accelerators": [_accelerator(profile, name) for name in profile.devices if name != HOST],
+        "tables": [table_data(table, layer_paths(profile)) for table in tables],
         # The figures of a doubtful, cold or partial profile mustn't be read without knowing that.
         "warnings": texts([*report.caveats, *report.remarks[: profile.cold + profile.partial]]),
         "remarks": texts(report.remarks[profile.cold + profile.partial :]),
+    }
+
+
+def _accelerator(profile: Profile, name: str) -> Data:
+    device = profile.devices[name]
+    idle = share_of(device.idle_ms, device.step_ms or profile.step_ms)
+    detail = (
+        f"kernels {duration(device.kernel_ms)}, copies {duration(device.copy_ms)}, "
+        f"idle {duration(device.idle_ms)} a step"
+    )
+    return {
+        "label": printable(" ".join(filter(None, [name, device.description]))),
+        "meaning": "The share of a traced step in which it ran a kernel or a copy",
+        "value": "?" if idle is None else f"{share(max(1 - idle, 0))} busy",
+        "detail": "the trace doesn't say when it was idle" if idle is None else detail,
     }
 
 

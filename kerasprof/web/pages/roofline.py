@@ -11,6 +11,7 @@ from kerasprof.views.parts.ratios import share_of
 from kerasprof.web.tables import Data, view_data, why_unknown
 from kerasprof.web.terms import TERMS
 
+_MAIN_SHARE, _NOTABLE_SHARE, _REACH = 0.95, 0.02, 5
 _UNSURE = {
     "unknown": "A count or a peak is missing",
     "unsized": "The size of some of its tensors is unknown, so it lies here or further left",
@@ -20,8 +21,6 @@ _UNSURE = {
 def build(profile: Profile) -> Data:
     table, data = view_data(profile, Query("cost"))
     blocks = {layer.parent for layer in profile.layers}
-    # A layer with next to no time would only stretch the axes.
-    least = 0.01 / max(len(table.rows), 100)
     points, left_out = [], 0
     for index, row in enumerate(table.rows):
         rate = gflops_per_second(row.get("all_flops"), row.get("time_ms"))
@@ -29,7 +28,7 @@ def build(profile: Profile) -> Data:
         if row.get("bytes_lower_bound") and not row.get("lower_bound") and rate:
             intensity = share_of(row["all_flops"], row["moved_bytes"])
             remark = f"At most {number(intensity or 0)} FLOPs per byte: some bytes are unknown"
-        if not (rate and intensity) or (row["share"] or 1) < least:
+        if not (rate and intensity):
             left_out += bool(row.get("time_ms"))
             continue
         at_least = ">=" * bool(row.get("lower_bound"))
@@ -45,11 +44,12 @@ def build(profile: Profile) -> Data:
                 "isBlock": row["path"] in blocks,
             }
         )
-    notes = []
+    drawn = _without_strays(points)
+    points, left_out, notes = drawn, left_out + len(points) - len(drawn), []
     if points and left_out:
         notes.append(
-            f"Only in the table: {plural(left_out, 'layer')} with next to no time, no arithmetic, "
-            "or unknown bytes."
+            f"Only in the table: {plural(left_out, 'layer')} with no arithmetic, with unknown "
+            "bytes, or with little time and far from the others."
         )
     if any((row.get("memory_efficiency") or 0) > 1 for row in table.rows):
         notes.append("A layer can lie above the slope if its data stays in a cache.")
@@ -66,6 +66,21 @@ def build(profile: Profile) -> Data:
         "notes": list(dict.fromkeys(notes)),
         "table": data | {"lines": []} if profile.flops is not None else None,
     }
+
+
+def _without_strays(points: list[Data]) -> list[Data]:
+    """A layer with little time may stretch the axes only a little beyond those that matter."""
+    total = sum(point["time"] for point in points if not point["isBlock"])
+    main, so_far = [], 0.0
+    for point in sorted(points, key=lambda point: -point["time"]):
+        if so_far <= _MAIN_SHARE * total or point["time"] >= _NOTABLE_SHARE * total:
+            main.append(point)
+        so_far += point["time"] * (not point["isBlock"])
+    for key in ("x", "y") if main else ():
+        places = [point[key] for point in main]
+        least, most = min(places) / _REACH, max(places) * _REACH
+        points = [point for point in points if least <= point[key] <= most]
+    return points
 
 
 def _roofs(profile: Profile, intensities: list[float]) -> Data:

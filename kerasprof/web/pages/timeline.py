@@ -1,15 +1,26 @@
-"""The Timeline page: each run of an op, by step and by thread or stream."""
+"""The Timeline page: each run of an op, by step and by thread or stream.
+
+A step can have a hundred thousand ops, so they are given as columns, and each word only once.
+"""
 
 import re
-from bisect import bisect_right
 from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from operator import attrgetter
+from typing import Any
 
+import numpy as np
+
+from kerasprof.analysis.step_timeline import TIMELINE_SLICES
 from kerasprof.profile import Profile
-from kerasprof.records.profile import PASSES, Slice
+from kerasprof.records.profile import PASSES
 from kerasprof.tables.units import duration, printable
 from kerasprof.web.pages.blocks import blocks
 from kerasprof.web.tables import Data, texts, why_unknown
 from kerasprof.web.terms import TERMS
+
+# A tracer's rounding lets neighbours overlap by a fraction of a microsecond.
+_ROUNDING_US = 0.5
 
 
 def build(profile: Profile) -> Data:
@@ -20,37 +31,76 @@ def build(profile: Profile) -> Data:
     level = blocks(profile, lambda layer: layer.time_ms or 0)
     level.sort(key=lambda layer: -(layer.time_ms or 0))
     ranks = {layer.path: rank for rank, layer in enumerate(level)}
-    ops = []
-    for op in profile.ops:
-        paths = [profile.layers[row].path for row in op.chain if op.part in PASSES]
-        block = next((ranks[path] for path in paths if path in ranks), None)
-        ops.append([*texts([op.type or op.name, op.name, op.layer or ""]), op.part, block])
 
+    def column(key: str, kind: type) -> Any:
+        return np.fromiter(map(attrgetter(key), timeline.slices), kind, len(timeline.slices))
+
+    ops, tracks = column("op", int), column("track", int)
+    starts, lengths = column("start_us", float), column("duration_us", float)
     # A stretch that is no op, such as the wait for input, is listed after the ops.
-    spans = {part: len(ops) + i for i, part in enumerate({s.part: 0 for s in timeline.slices})}
-    ops += [[printable(part), "", "", printable(part), None] for part in spans]
-    starts = [start for _, start, _ in steps]
-    by_step: dict[int, list[Slice]] = defaultdict(list)
-    for piece in timeline.slices:
-        index = max(bisect_right(starts, piece.start_us + piece.duration_us / 2) - 1, 0)
-        by_step[index].append(piece if piece.op >= 0 else piece._replace(op=spans[piece.part]))
+    spans, span_of = _numbered(timeline.slices[at].part for at in np.flatnonzero(ops < 0))
+    ops[ops < 0] = len(profile.ops) + np.array(span_of, int)
+    names = [*(op.name for op in profile.ops), *[""] * len(spans)]
+    types, type_of = _numbered([*(op.type or op.name for op in profile.ops), *spans])
+    owners, owner_of = _numbered(
+        [*map(attrgetter("layer", "part", "chain"), profile.ops), *(("", s, ()) for s in spans)]
+    )
+
+    def block_of(part: str, chain: tuple[int, ...]) -> int | None:
+        paths = (profile.layers[row].path for row in chain if part in PASSES)
+        return next((ranks[path] for path in paths if path in ranks), None)
+
+    middles, shown, count = starts + lengths / 2, [], 0
+    step_of = np.maximum(np.searchsorted([step[1] for step in steps], middles, "right") - 1, 0)
+    for index, (number, origin, length) in enumerate(steps):
+        if count >= TIMELINE_SLICES:
+            break
+        own = np.flatnonzero(step_of == index)
+        own, count = own[np.lexsort((-lengths[own], starts[own]))], count + len(own)
+        lanes = [
+            {"name": name, "op": ops[lane].tolist(), **_times(starts[lane] - origin, lengths[lane])}
+            for name, lane in _lanes(timeline.tracks, own, tracks, starts, lengths)
+        ]
+        ms = length / 1e3
+        shown.append({"number": number, "length": ms, "text": duration(ms), "lanes": lanes})
     notes = []
-    if len(steps) < len(profile.steps):
-        notes.append(f"The timeline keeps the first {len(steps)} of {len(profile.steps)} steps.")
+    if len(shown) < len(profile.steps):
+        notes.append(f"The timeline keeps the first {len(shown)} of {len(profile.steps)} steps.")
     return {
-        "blocks": texts(layer.name for layer in level),
-        "ops": ops,
-        "terms": TERMS["part"],
-        "steps": [
+        "blocks": [texts([layer.name, layer.path]) for layer in level],
+        "ops": {"name": texts(names), "type": type_of, "owner": owner_of},
+        "types": texts(types),
+        "owners": [
             {
-                "number": number,
-                "length": length / 1e3,
-                "text": duration(length / 1e3),
-                "lanes": _lanes(timeline.tracks, by_step[index], start),
+                "layer": printable(layer or ""),
+                "part": printable(part),
+                "block": block_of(part, chain),
             }
-            for index, (number, start, length) in enumerate(steps)
+            for layer, part, chain in owners
         ],
+        "terms": TERMS["part"],
+        "steps": shown,
         "notes": notes,
+    }
+
+
+def _numbered(things: Iterable[Hashable]) -> tuple[list[Any], list[int]]:
+    """Each distinct thing once, and for each of `things` its position among those."""
+    positions: dict[Hashable, int] = {}
+    found = [positions.setdefault(thing, len(positions)) for thing in things]
+    return list(positions), found
+
+
+def _times(starts_us: Any, lengths_us: Any) -> Data:
+    # The words for a length have three digits, and none beyond a microsecond.
+    lengths, length_of = np.unique(
+        np.maximum(lengths_us.round(1), 0.1 * (lengths_us > 0)), return_inverse=True
+    )
+    return {
+        "start": (starts_us / 1e3).round(6).tolist(),
+        "end": ((starts_us + lengths_us) / 1e3).round(6).tolist(),
+        "text": length_of.tolist(),
+        "texts": [duration(length / 1e3) for length in lengths.tolist()],
     }
 
 
@@ -58,27 +108,29 @@ def _in_order(name: str) -> list[str]:
     return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", name)]
 
 
-def _lanes(tracks: list[str], slices: list[Slice], origin_us: float) -> list[Data]:
+def _lanes(
+    names: list[str], slices: Any, tracks: Any, starts: Any, lengths: Any
+) -> list[tuple[str, list[int]]]:
     """Ops of one track that overlap, as a loop and its body do, get lanes of their own."""
-    lanes: dict[int, list[list[Slice]]] = defaultdict(list)
-    for piece in sorted(slices, key=lambda piece: (piece.start_us, -piece.duration_us)):
-        for lane in lanes[piece.track]:
-            # A tracer's rounding lets neighbours overlap by a fraction of a microsecond.
-            is_free = lane[-1].start_us + lane[-1].duration_us <= piece.start_us + 0.5
-            if is_free or tracks[piece.track] in TERMS["part"]:
-                lane.append(piece)
-                break
-        else:
-            lanes[piece.track].append([piece])
-    order = sorted(lanes, key=lambda t: (tracks[t] in TERMS["part"], _in_order(tracks[t])))
+    lanes: dict[int, list[list[int]]] = defaultdict(list)
+    ends: dict[int, list[float]] = defaultdict(list)
+    columns = slices, tracks[slices], starts[slices], lengths[slices]
+    for at, track, start, length in zip(*(column.tolist() for column in columns), strict=True):
+        own, depth = ends[track], 0
+        while (
+            depth < len(own)
+            and own[depth] > start + _ROUNDING_US
+            and names[track] not in TERMS["part"]
+        ):
+            depth += 1
+        if depth == len(own):
+            own.append(0)
+            lanes[track].append([])
+        own[depth] = start + length
+        lanes[track][depth].append(at)
+    order = sorted(lanes, key=lambda t: (names[t] in TERMS["part"], _in_order(names[t])))
     return [
-        {
-            "name": "" if depth else printable(tracks[track]),
-            "op": [piece.op for piece in lane],
-            "start": [round((piece.start_us - origin_us) / 1e3, 6) for piece in lane],
-            "end": [round((p.start_us + p.duration_us - origin_us) / 1e3, 6) for p in lane],
-            "text": [duration(piece.duration_us / 1e3) for piece in lane],
-        }
+        ("" if depth else printable(names[track]), lane)
         for track in order
         for depth, lane in enumerate(lanes[track])
     ]

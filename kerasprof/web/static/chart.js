@@ -3,9 +3,18 @@
 import { el, fill } from "./dom.js";
 import { ink } from "./theme.js";
 import { hideTip, showTip } from "./tooltip.js";
-import { notice } from "./widgets.js";
+import { notice, shortened } from "./widgets.js";
 
-const CONFIG = { displayModeBar: false, responsive: true, showTips: false, typesetMath: false };
+const CONFIG = {
+  displayModeBar: false,
+  responsive: true,
+  showTips: false,
+  typesetMath: false,
+  doubleClick: "autosize",
+};
+
+/** A phone's width, as in the style sheet. */
+export const NARROW = matchMedia("(max-width: 640px)");
 
 let loading;
 
@@ -21,11 +30,6 @@ export function plain(text) {
   return text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 }
 
-/** A path's end says more than its start. */
-export function shortened(text, most) {
-  return text.length > most ? `…${text.slice(1 - most)}` : text;
-}
-
 export function axis(title, more = {}) {
   return {
     title: { text: title, standoff: 8, font: { size: 12, color: ink("faint") } },
@@ -39,10 +43,11 @@ export function axis(title, more = {}) {
 }
 
 /** Names down the side, by position: two that shorten alike must stay two rows. */
-export function nameAxis(names, more = {}) {
+export function nameAxis(box, names, more = {}) {
+  const letters = Math.min(Math.floor(box.clientWidth / 16), 56);
   return axis("", {
     tickvals: names.map((_, index) => index),
-    ticktext: names.map((name) => plain(shortened(name, 34))),
+    ticktext: names.map((name) => plain(shortened(name, letters))),
     range: [names.length - 0.5, -0.5],
     showgrid: false,
     zeroline: false,
@@ -55,17 +60,43 @@ export function chartBox(label, height) {
   return el("div", { ...attributes, style: `height:${height}px`, onmouseleave: hideTip });
 }
 
+/** The axes that the reader can zoom. */
+function zoomable(layout) {
+  return [layout.xaxis, layout.yaxis].filter((one) => one?.fixedrange === false);
+}
+
+/** The pairs of numbers in a state's `zoom`, or none if it was mistyped. */
+export function rangesOf({ zoom = "" }) {
+  const ranges = zoom.split(",").map((range) => range.split("~").map(Number));
+  return ranges.every(([from, to]) => from < to && Number.isFinite(to - from)) ? ranges : [];
+}
+
+export function zoomText(ranges) {
+  return ranges.map((range) => range.map((end) => +end.toPrecision(9)).join("~")).join(",");
+}
+
+function keepZoom(box, state, change) {
+  const keys = Object.keys(change);
+  if (keys.some((key) => key.endsWith("autorange"))) state.zoom = "";
+  else if (keys.some((key) => key.includes("range"))) {
+    state.zoom = zoomText(zoomable(box.layout).map((one) => one.range));
+  }
+}
+
 /**
  * Draws into `box`, which must be on the page. `tip` gives the lines for a point, and `on` has
  * handlers by Plotly's names for its events. Both are taken from the first drawing only.
+ * `state` keeps the zoom.
  */
-export async function draw(box, traces, layout, { tip, on = {}, config } = {}) {
+export async function draw(box, traces, layout, { tip, on = {}, state } = {}) {
   await loading;
   if (!window.Plotly) {
     fill(box, notice("The charts need Plotly's JavaScript: pip install plotly"));
     return;
   }
   const isFirst = !box.data;
+  const axes = zoomable(layout);
+  for (const [at, range] of rangesOf(state ?? {}).entries()) if (axes[at]) axes[at].range = range;
   await window.Plotly.react(
     box,
     traces.map((trace) => ({ hoverinfo: "none", ...trace })),
@@ -77,17 +108,21 @@ export async function draw(box, traces, layout, { tip, on = {}, config } = {}) {
       height: box.clientHeight,
       showlegend: false,
       hovermode: "closest",
+      // Where there is nothing to zoom, a finger scrolls the page.
+      dragmode: axes.length > 0 && "zoom",
       ...layout,
     },
-    { ...CONFIG, ...config },
+    CONFIG,
   );
   if (!isFirst || !box.on) return;
   if (tip) {
     box.on("plotly_hover", ({ points, event }) => {
-      showTip(tip(points[0]), event.clientX, event.clientY);
+      const { clientX, clientY } = event.changedTouches?.[0] ?? event;
+      showTip(tip(points[0]), clientX, clientY);
     });
     box.on("plotly_unhover", hideTip);
   }
+  if (state) box.on("plotly_relayout", (change) => keepZoom(box, state, change));
   for (const [name, handler] of Object.entries(on)) box.on(`plotly_${name}`, handler);
 }
 

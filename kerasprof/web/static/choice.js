@@ -1,77 +1,100 @@
 // Which profile of the log directory is shown, and which one it is compared with.
-
-import { picker } from "./widgets.js";
+// Both stay until the reader chooses others. Whatever happens to them meanwhile is said.
 
 const byName = new Intl.Collator("en", { numeric: true }).compare;
-const NEWEST = "";
+const COLD = /^(\w+_step)(_1|s_1-\d+)(_\d+)?$/;
 
-function label({ run, window, worker }) {
+export function label({ run, window, worker }) {
   return [run === "." ? "" : run, window, worker && `worker ${worker}`].filter(Boolean).join(" / ");
 }
 
-function distinct(profiles, key) {
-  return [...new Set(profiles.map((profile) => profile[key]))].sort(byName);
+export function sorted(names) {
+  return [...new Set(names)].sort(byName);
 }
 
 export class Choice {
-  /** Oldest first. What the reader hasn't chosen follows the newest. */
+  /** Oldest first, as are the results of `tune` and `compare`. */
   profiles = [];
-  wanted = { run: NEWEST, window: NEWEST, worker: NEWEST, baseline: NEWEST };
+  results = [];
+  /** What has changed by itself since the reader last chose. */
+  changes = new Set();
+  /** When each profile that was seen had been recorded. */
+  recorded = new Map();
 
-  /** The profiles of the chosen run, those of its chosen window, and the one that is shown. */
-  narrowed() {
-    const among = (profiles, key) => {
-      const found = profiles.filter((profile) => profile[key] === this.wanted[key]);
-      return found.length ? found : profiles.filter((one) => one[key] === profiles.at(-1)[key]);
-    };
-    const ofRun = among(this.profiles, "run");
-    const ofWindow = among(ofRun, "window");
-    const shown = ofWindow.find((one) => one.worker === this.wanted.worker) ?? ofWindow[0];
-    return { ofRun, ofWindow, shown };
+  /** `wanted` is the state in the address. */
+  constructor(wanted) {
+    this.wanted = wanted;
+  }
+
+  get ofRun() {
+    return this.profiles.filter((profile) => profile.run === this.wanted.run);
+  }
+
+  get ofWindow() {
+    return this.ofRun.filter((profile) => profile.window === this.wanted.window);
   }
 
   get shown() {
-    return this.narrowed().shown;
+    return this.ofWindow.find((profile) => profile.worker === (this.wanted.worker ?? ""));
   }
 
-  /** Unless one is chosen, the newest of another run, or else of another window. */
   get baseline() {
-    const { shown } = this;
-    const others = this.profiles.filter((profile) => profile !== shown);
-    const alike = others.filter((profile) => profile.worker === shown.worker);
-    return (
-      others.find((profile) => profile.id === this.wanted.baseline) ??
-      alike.findLast((profile) => profile.run !== shown.run) ??
-      alike.at(-1) ??
-      others.at(-1)
-    );
+    return this.profiles.find((profile) => label(profile) === this.wanted.baseline);
   }
 
-  pickers(isComparing, onChange) {
-    const { ofRun, ofWindow, shown } = this.narrowed();
-    if (!shown) return [];
-    const pick = (name, key, options, chosen) =>
-      picker(name, options, chosen, (value) => {
-        // Whoever chooses within a run doesn't want a newer run to take its place.
-        this.wanted.run = shown.run;
-        this.wanted[key] = value;
-        if (key === "run") this.wanted.window = NEWEST;
-        onChange();
-      });
-    const options = (profiles, key) => distinct(profiles, key).map((name) => [name, name]);
-    const windows = options(ofRun, "window");
-    const isPinned = shown.window === this.wanted.window;
-    const newest = [NEWEST, `newest (${ofRun.at(-1).window})`];
-    const others = this.profiles.filter((profile) => profile !== shown);
-    const baselines = others.map((one) => [one.id, label(one)]).sort((a, b) => byName(a[1], b[1]));
-    return [
-      isComparing &&
-        others.length > 0 &&
-        pick("Baseline (A)", "baseline", baselines, this.baseline.id),
-      pick(isComparing ? "Run (B)" : "Run", "run", options(this.profiles, "run"), shown.run),
-      pick("Window", "window", [newest, ...windows], isPinned ? shown.window : NEWEST),
-      ofWindow.some((one) => one.worker) &&
-        pick("Worker", "worker", options(ofWindow, "worker"), shown.worker),
-    ];
+  get result() {
+    return this.results.find((result) => label(result) === this.wanted.result);
+  }
+
+  /** The first of the newest window's, which is all its workers together. */
+  get newest() {
+    const { run, window } = this.profiles.at(-1) ?? {};
+    return this.profiles.find((profile) => profile.run === run && profile.window === window);
+  }
+
+  /** The newest profile, if it came after the reader's last choice and isn't the one shown. */
+  get newcomer() {
+    const { newest, wanted } = this;
+    const isShown = newest?.run === wanted.run && newest?.window === wanted.window;
+    return !isShown && this.known && !this.known.has(newest?.id) && newest;
+  }
+
+  update({ profiles, results }) {
+    Object.assign(this, { profiles, results });
+    for (const one of [this.shown, this.baseline].filter(Boolean)) {
+      if ((this.recorded.get(one.id) ?? one.created) !== one.created) {
+        this.changes.add(`${label(one)} was recorded again, and the pages show the new one.`);
+      }
+    }
+    for (const { id, created } of profiles) this.recorded.set(id, created);
+    this.settle();
+  }
+
+  /** The reader has chosen, and has seen all that there was to say. */
+  startAfresh() {
+    this.changes.clear();
+    this.known = null;
+  }
+
+  /** Fills in what the address leaves open, so that a later profile doesn't take its place. */
+  settle() {
+    const { wanted } = this;
+    if (!this.profiles.length) return;
+    this.known ??= new Set(this.profiles.map((profile) => profile.id));
+    wanted.run ??= this.newest.run;
+    const next = this.nextWindow();
+    if (next && next !== wanted.window) {
+      const why = wanted.follow ? "is the newest window" : "has replaced the cold profile";
+      if (wanted.window) this.changes = new Set([`${next} ${why}, and is shown now.`]);
+      wanted.window = next;
+    }
+    wanted.worker ??= this.ofWindow[0]?.worker;
+  }
+
+  nextWindow() {
+    const { window, follow } = this.wanted;
+    if (!window || follow) return this.ofRun.at(-1)?.window;
+    const stem = !this.ofWindow.length && COLD.exec(window)?.[1];
+    return stem && this.ofRun.findLast((profile) => profile.window.startsWith(stem))?.window;
   }
 }

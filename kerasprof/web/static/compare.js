@@ -3,6 +3,7 @@
 import { axis, chartBox, draw, nameAxis } from "./chart.js";
 import { fill } from "./dom.js";
 import { describe, tableCard } from "./table.js";
+import { leadOn, rowAt } from "./taps.js";
 import { BLUE, GREY, ink, RED, tint, YELLOW } from "./theme.js";
 import { card, heading, legend, lines, tiles } from "./widgets.js";
 
@@ -21,7 +22,7 @@ function styles(terms) {
   };
 }
 
-function drawChanges(box, { bars, table }, style) {
+function drawChanges(box, { bars, table }, style, follow) {
   const rows = bars.map((bar) => table.rows[bar.row]);
   const trace = {
     type: "bar",
@@ -33,17 +34,23 @@ function drawChanges(box, { bars, table }, style) {
   };
   const layout = {
     xaxis: axis("Change in time per step (ms)", { zerolinecolor: ink("text") }),
-    yaxis: nameAxis(rows.map((row) => row.cells[0])),
+    yaxis: nameAxis(
+      box,
+      rows.map((row) => row.cells[0]),
+    ),
   };
-  const tip = ({ pointNumber: at }) => [
-    rows[at].cells[0],
-    `${bars[at].text}: ${style[bars[at].kind].name.toLowerCase()}`,
-    ...describe(table, rows[at], ["a_ms", "b_ms", "noise_ms"]),
-  ];
-  return draw(box, [trace], layout, { tip });
+  const under = (event) => {
+    const at = rowAt(box, rows.length, event);
+    if (!rows[at]) return null;
+    const change = `${bars[at].text}: ${style[bars[at].kind].name.toLowerCase()}`;
+    const figures = describe(table, rows[at], ["a_ms", "b_ms", "noise_ms"]);
+    return { tip: [rows[at].cells[0], change, ...figures], opens: rows[at].opens };
+  };
+  leadOn(box, under, follow);
+  return draw(box, [trace], layout);
 }
 
-export async function compare(root, data, state) {
+export async function compare(root, data, state, follow) {
   const { bars, table } = data;
   const style = styles(table.columns.find((column) => column.key === "verdict").terms);
   const items = Object.keys(style)
@@ -59,7 +66,7 @@ export async function compare(root, data, state) {
     lines(data.lines, "warning"),
     tiles(data.tiles),
     bars.length > 0 && card(heading("What changed", HOW), legend(items), box),
-    tableCard(table, { state }),
+    tableCard(table, { state, follow }),
   );
-  if (bars.length) await drawChanges(box, data, style);
+  if (bars.length) await drawChanges(box, data, style, follow);
 }

@@ -3,7 +3,7 @@
 import { el } from "./dom.js";
 import { Table } from "./table.js";
 import { explain, term } from "./tooltip.js";
-import { notes } from "./widgets.js";
+import { link, notes } from "./widgets.js";
 
 const PASSES = [
   ["forward", "forward_ms", "forward_flops"],
@@ -46,26 +46,35 @@ function passes(read, terms) {
   );
 }
 
-export function details({ table, terms }, row) {
+/** `choose` is told of another layer that the reader picks here. */
+export function details({ table, terms }, row, choose) {
   const read = reader(table, row);
   const facts = FACTS.map(read).filter(({ text }) => text);
-  const fact = (one) => [el("dt", {}, term(one.label, one.meaning)), figure("dd", one)];
+  const to = (other) => link(other.path, () => choose(other));
+  const fact = (one) => {
+    const other = one.key === "fused_into" && table.rows.find(({ path }) => path === one.text);
+    const value = other ? el("dd", {}, to(other)) : figure("dd", one);
+    return [el("dt", {}, term(one.label, one.meaning)), value];
+  };
   const figures = [...facts, ...PASSES.flatMap(([, ...keys]) => keys.map(read))];
   const reasons = new Set(figures.flatMap(({ text, why = [] }) => (text === "?" ? why : [])));
   return [
     el("h2", {}, row.cells[0]),
-    row.parent && notes([`in ${row.parent.path}`]),
+    row.parent && el("p", { class: "note" }, "in ", to(row.parent)),
     passes(read, terms),
     el("dl", {}, facts.map(fact)),
     notes([...reasons]),
   ];
 }
 
-export function opsOf({ ops }, row) {
+/** In TensorBoard, a large model's ops are fetched for one layer at a time. */
+export async function opsOf(data, row, state) {
+  const ops = data.ops ?? (await data.fetchOps(row.layer));
+  if (ops.error) return notes([ops.error]);
   const rows = ops.rows.filter((op) => op.layers.includes(row.layer));
   const title = `Ops of ${row.path}`;
-  const table = new Table({ ...ops, title, rows }, { bar: "time_ms" });
-  const search = rows.length > 20 && table.searchBox("Search ops");
+  const table = new Table({ ...ops, title, rows }, { bar: "time_ms", state });
+  const search = (rows.length > 20 || table.search) && table.searchBox("Search ops");
   return [
     el("div", { class: "toolbar" }, el("h2", {}, title), search),
     rows.length ? table.element : notes(["It ran no op of its own."]),

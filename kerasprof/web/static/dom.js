@@ -16,3 +16,11 @@ export function fill(element, ...children) {
   element.replaceChildren(...children.flat(2).filter(Boolean));
   return element;
 }
+
+/** Fills `element` anew, and leaves the keyboard on the control that has the same label. */
+export function refill(element, ...children) {
+  const labelOf = (control) => control.getAttribute("aria-label");
+  const active = element.contains(document.activeElement) && labelOf(document.activeElement);
+  const controls = fill(element, ...children).querySelectorAll("[aria-label]");
+  [...controls].find((control) => labelOf(control) === active)?.focus();
+}

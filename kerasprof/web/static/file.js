@@ -1,8 +1,9 @@
 // The start of the one-file report, whose data is in the file.
 
-import { App } from "./app.js";
-import { loadPlotly } from "./chart.js";
-import { el, fill } from "./dom.js";
+import { Address } from "./address.js";
+import { App, PROFILE_PAGES } from "./app.js";
+import { loadPlotly, NARROW } from "./chart.js";
+import { el, refill } from "./dom.js";
 import { isDark, setDark } from "./theme.js";
 import { button, picker } from "./widgets.js";
 
@@ -22,53 +23,58 @@ function read(name, type) {
   return new Response(stream, { headers });
 }
 
-function load(page) {
-  if (page !== "compare") return read(`${page}-${chosen}`, "application/json").json();
-  if (tagOf(page)) return read(page, "application/json").json();
-  const how = el(
-    "pre",
-    {},
-    "kerasprof view BEFORE AFTER\nkerasprof export BEFORE AFTER -o report.html",
-  );
-  return { error: ["This report has one profile. To compare two, give both:", how] };
+function chosen() {
+  const { profile } = address.state;
+  return tagOf(`overview-${profile}`) ? profile : "0";
 }
 
-function showControls(page) {
-  const profiles = JSON.parse(tagOf("profiles").textContent).map((label, index) => [
-    String(index),
-    label,
-  ]);
-  const choose = (index) => {
-    chosen = index;
-    app.show();
-  };
-  fill(
-    app.controls,
-    profiles.length > 1 && page !== "compare" && picker("Profile", profiles, chosen, choose),
-    button("◐", "Switch between light and dark", () => changeTheme(!isDark())),
-  );
+const source = {
+  pages: () => [...(tagOf("trials") ? ["trials"] : []), ...(labels.length ? PROFILE_PAGES : [])],
+
+  side: (side) => ({ profile: side === "A" && tagOf("baseline").textContent }),
+
+  load(page) {
+    const name = tagOf(page) ? page : `${page}-${chosen()}`;
+    if (tagOf(name)) return read(name, "application/json").json();
+    const how = "kerasprof view BEFORE AFTER\nkerasprof export BEFORE AFTER -o report.html";
+    return {
+      error: ["This report has one profile. To compare two, give both:", el("pre", {}, how)],
+    };
+  },
+
+  showControls() {
+    const options = labels.map((label, index) => [String(index), label]);
+    const choose = (profile) => app.go({ ...address.zoomedOut(), profile });
+    const flip = () => {
+      address.state.theme = isDark() === prefersDark.matches && (isDark() ? "light" : "dark");
+      applyTheme();
+      app.redraw();
+    };
+    refill(
+      app.controls,
+      options.length > 1 && !tagOf(app.page) && picker("Profile", options, chosen(), choose),
+      button("◐", "Switch between light and dark", flip),
+    );
+  },
+};
+
+function applyTheme() {
+  const { theme } = address.state;
+  setDark(theme ? theme === "dark" : prefersDark.matches);
 }
 
-function changeTheme(dark) {
-  setDark(dark);
+function show() {
+  address.state.page ??= ["trials", "compare"].find(tagOf) ?? "overview";
+  applyTheme();
   app.show();
-}
-
-function wantedPage() {
-  return location.hash.slice(1) || (tagOf("compare") ? "compare" : "overview");
 }
 
 loadPlotly(read("plotly", "text/javascript;charset=utf-8").blob().then(URL.createObjectURL));
 
-let chosen = "0";
-const app = new App(load, (page) => {
-  showControls(page);
-  // The address names the page, so that a link can, and so that Back works.
-  // In a notebook's frame there is no address, and a change of it would load the notebook there.
-  if (location.protocol !== "about:" && wantedPage() !== page) location.hash = page;
-});
+const labels = JSON.parse(tagOf("profiles").textContent);
+const address = new Address(window, "", show);
+const app = new App(address, source);
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
-prefersDark.addEventListener("change", () => changeTheme(prefersDark.matches));
-addEventListener("hashchange", () => wantedPage() !== app.page && app.open(wantedPage()));
-setDark(prefersDark.matches);
-app.open(wantedPage());
+prefersDark.addEventListener("change", show);
+NARROW.addEventListener("change", () => app.redraw());
+show();

@@ -1,80 +1,109 @@
 // The icicle chart: each box holds, to its right, the layers that it is made of.
 
-import { chartBox, draw, plain } from "./chart.js";
+import { chartBox, draw, NARROW, plain } from "./chart.js";
 import { el, fill } from "./dom.js";
 import { GREY, HUES, ink, inkOn, isDark, tint } from "./theme.js";
-import { legend, notice } from "./widgets.js";
+import { legend, notes, notice } from "./widgets.js";
 
 const LEVELS = 4;
 const WRAPPER = 0.9;
+// A thinner box has no room for its name.
+const LEAST_SHARE = 0.025;
+
+function isWithin(node, outer) {
+  return Boolean(node) && (node === outer || isWithin(node.above, outer));
+}
 
 export class Icicle {
-  /** `choose` is told of the row of a box that is clicked, and `describe` gives a row's tooltip. */
-  constructor(kinds, choose, describe) {
-    Object.assign(this, { kinds, choose, describe });
+  /**
+   * `state` keeps the zoom. `choose` is told of the row of a box that is clicked, and of how to
+   * `mark` it. `describe` gives a row's tooltip.
+   */
+  constructor(kinds, rows, state, { choose, describe }) {
+    Object.assign(this, { kinds, rows, state, choose, describe });
     this.colours = [...HUES, GREY].map((hue) => tint(hue, isDark() ? 0.7 : 0.5));
     this.box = chartBox("The layers, each as tall as its share", 420);
     this.trail = el("nav", { class: "trail", "aria-label": "Zoom" });
     this.key = el("div");
-    this.empty = el("div");
+    this.remark = el("div");
     const top = el("div", { class: "toolbar" }, this.trail, this.key);
-    this.element = el("div", {}, top, this.box, this.empty);
+    this.element = el("div", {}, top, this.box, this.remark);
   }
 
   colour(kind) {
     return this.colours[Math.min(kind ?? HUES.length, HUES.length)];
   }
 
-  setMeasure({ name, nodes, notes }) {
-    this.nodes = nodes.map((node, id) => ({ ...node, id: String(id), inside: [] }));
+  setMeasure(measure) {
+    this.measure = measure;
+    this.nodes = measure.nodes.map((node, id) => ({ ...node, id: String(id), inside: [] }));
     for (const node of this.nodes) {
+      node.row = this.rows[node.row];
       node.above = this.nodes[node.parent];
       node.above?.inside.push(node);
+      node.name = node.row?.path ?? `${node.above?.name ?? ""}/${node.label}`;
     }
-    this.root = this.nodes[0];
+    this.top = this.nodes[0];
     // Wrappers that hold nearly everything would each fill a column, and say nothing.
     const isWrapper = (node) =>
-      node?.inside.length > 0 && node.width > WRAPPER * this.nodes[0].width;
-    while (isWrapper(this.root?.inside[0])) this.root = this.root.inside[0];
+      node?.inside.length > 0 && !node.isClosed && node.width > WRAPPER * this.nodes[0].width;
+    while (isWrapper(this.top?.inside[0])) this.top = this.top.inside[0];
+    this.root = this.nodes.find((node) => node.name === this.state.zoom) ?? this.top;
     this.box.hidden = !this.root;
-    const why = notes.length ? notes : [`${name}: no layer has any.`];
-    fill(this.empty, !this.root && notice(why));
   }
 
   /** The row of the largest box beside the root. */
   largest() {
-    let node = this.root?.inside[0];
-    while (node?.row === null) node = node.inside[0];
+    let node = this.root?.inside[0] ?? this.root;
+    while (node && !node.row) node = node.inside[0];
     return node?.row;
   }
 
-  /** Marks the first of these rows that has a box, and zooms to it if `zoom` or if it is out of sight. */
-  mark(rows, zoom) {
-    const boxes = rows.map((row) => this.nodes.find((node) => node.row === row));
-    const found = boxes.find(Boolean);
-    this.marked = boxes[0];
-    if (found && zoom && found.inside.length) this.root = found;
-    else if (found && !this.visible().includes(found)) this.root = found.above;
+  /** A row's box, or else that of the nearest layer around it that has one. */
+  boxOf(row) {
+    return row && (this.nodes.find((node) => node.row === row) ?? this.boxOf(row.parent));
+  }
+
+  /** Whether the reader has zoomed to a box that has this row's in it. */
+  holds(row) {
+    return this.root?.name === this.state.zoom && isWithin(this.boxOf(row), this.root);
+  }
+
+  /** Marks a row's box. The chart may `stay`, come `near` enough to show it, or zoom `into` it. */
+  mark(row, how) {
+    const found = this.boxOf(row);
+    this.marked = found?.row === row ? found : null;
+    const shows = (root) =>
+      found.width >= LEAST_SHARE * root.width && this.visible(root).includes(found);
+    if (how === "into" && this.marked?.inside.length) this.root = found;
+    else if (how !== "stay" && found) {
+      this.root = [this.root, found.above].find(shows) ?? found;
+    } else if (!found) this.root = this.top;
+    const { name, notes: why } = this.measure;
+    const none = notice(why.length ? why : [`${name}: no layer has any.`]);
+    const unmarked = notes([`${row.path} has no box, as it has none of this measure.`]);
+    fill(this.remark, this.root ? !this.marked && unmarked : none);
     return this.draw();
   }
 
-  visible(node = this.root, levels = LEVELS) {
+  visible(root = this.root, node = root, levels = NARROW.matches ? 2 : LEVELS) {
     if (!node) return [];
-    return [
-      node,
-      ...(levels > 1 ? node.inside.flatMap((one) => this.visible(one, levels - 1)) : []),
-    ];
+    const isOpen = levels > 1 && (node === root || !node.isClosed);
+    const inside = isOpen ? node.inside : [];
+    return [node, ...inside.flatMap((one) => this.visible(root, one, levels - 1))];
   }
 
+  /** In a group that doesn't have the chosen layer, its largest one is chosen. */
   zoom(node) {
     this.root = node;
-    return this.draw();
+    if (isWithin(this.marked, node) || !node.above) this.draw();
+    else this.choose(node.row ?? this.largest(), "stay");
   }
 
   onClick(node) {
     if (node === this.root && node.above) this.zoom(node.above);
-    else if (node.row !== null) this.choose(node.row);
-    else if (node.inside.length) this.zoom(node);
+    else if (node.row) this.choose(node.row, node.inside.length ? "into" : "stay");
+    else this.zoom(node);
     // Plotly's own zoom would know only the levels that it was given.
     return false;
   }
@@ -96,6 +125,7 @@ export class Icicle {
   async draw() {
     const nodes = this.visible();
     this.drawCaption(nodes);
+    this.state.zoom = this.root !== this.top && this.root.name;
     if (!this.root) return;
     const shown = new Set(nodes);
     const below = (node) =>
@@ -124,7 +154,7 @@ export class Icicle {
     };
     const tip = ({ id }) => {
       const node = this.nodes[id];
-      return node.row === null ? [node.label, node.text] : this.describe(node.row);
+      return node.row ? this.describe(node.row) : [node.label, node.text];
     };
     const layout = {
       margin: { l: 1, r: 1, t: 1, b: 1 },

@@ -1,7 +1,6 @@
 // The timeline's geometry: what to draw of a step's lanes between two times.
 
 const LETTER_PIXELS = 6.4;
-const HALF = 0.4;
 
 /** Calls `visit` with the position of each slice of `lane` that is in view. */
 function eachInView(lane, [from, to], visit) {
@@ -11,7 +10,7 @@ function eachInView(lane, [from, to], visit) {
 }
 
 /** One path for each colour: a step has too many ops to give each an element. */
-export function shapes(lanes, range, pixels, colourOf) {
+export function shapes(lanes, range, pixels, half, colourOf) {
   const pixel = (range[1] - range[0]) / pixels;
   const paths = new Map();
   lanes.forEach((lane, y) => {
@@ -31,7 +30,7 @@ export function shapes(lanes, range, pixels, colourOf) {
         Math.min(Math.max(x, range[0] - pixels * pixel), range[1] + pixels * pixel).toFixed(7),
       );
       if (!paths.has(colour)) paths.set(colour, []);
-      paths.get(colour).push(`M${x0},${y - HALF}H${x1}V${y + HALF}H${x0}Z`);
+      paths.get(colour).push(`M${x0},${y - half}H${x1}V${y + half}H${x0}Z`);
     }
   });
   return [...paths].map(([fillcolor, bars]) => ({
@@ -39,7 +38,8 @@ export function shapes(lanes, range, pixels, colourOf) {
     path: bars.join(""),
     fillcolor,
     line: { width: 0 },
-    layer: "between",
+    // With "between", Plotly would leave the shapes of earlier drawings on the chart.
+    layer: "below",
   }));
 }
 

@@ -1,5 +1,6 @@
 // The Overview page.
 
+import { part } from "./address.js";
 import { axis, chartBox, draw } from "./chart.js";
 import { el, fill } from "./dom.js";
 import { tableCard } from "./table.js";
@@ -14,6 +15,8 @@ const COLOURS = {
   rest_ms: GREY,
   time_ms: SKY,
 };
+
+const OPEN_ADVICE = 3;
 
 function stepsCard(steps, box) {
   const title = heading("Step time", "Each traced step, by its number in the run");
@@ -63,27 +66,34 @@ function adviceCard(advice) {
       saving && el("span", { class: "badge" }, `saves ${saving}`),
       el("p", {}, message),
     );
+  const list = (some, start) => el("ol", { class: "advice", start }, some.map(item));
+  const rest = advice.slice(OPEN_ADVICE);
   return card(
     heading("Advice", "What to change, with the largest share of the run first"),
-    el("ol", { class: "advice" }, advice.map(item)),
+    list(advice.slice(0, OPEN_ADVICE)),
+    rest.length > 0 &&
+      el("details", {}, el("summary", {}, `${rest.length} more`), list(rest, OPEN_ADVICE + 1)),
   );
 }
 
-export async function overview(root, data) {
+export async function overview(root, data, state, follow) {
   const box = chartBox("The time of each traced step", 230);
   const hasRun = data.run?.rows.length > 0;
   const remarks = [...data.facts, ...data.remarks, ...(hasRun ? [] : (data.run?.notes ?? []))];
   const isNew = (line) => !data.steps?.lines.includes(line);
-  const asCard = (table) => tableCard(table, { bar: "share" });
+  const asCard = (table, name) =>
+    tableCard(table, { bar: "share", state: part(state, name), follow });
   fill(
     root,
-    lines(data.verdict),
+    lines(data.verdict, "verdict"),
     lines(data.warnings, "warning"),
-    tiles(data.tiles),
-    data.steps && columns(stepsCard(data.steps, box), data.breakdown && asCard(data.breakdown)),
     data.advice.length > 0 && adviceCard(data.advice),
+    data.accelerators.length > 0 && tiles(data.accelerators),
+    tiles(data.tiles),
+    data.steps &&
+      columns(stepsCard(data.steps, box), data.breakdown && asCard(data.breakdown, "step")),
     columns(
-      hasRun && asCard({ ...data.run, lines: data.run.lines.filter(isNew) }),
+      hasRun && asCard({ ...data.run, lines: data.run.lines.filter(isNew) }, "run"),
       remarks.length > 0 && card("About these figures", lines(remarks)),
     ),
     data.tables.map(asCard),

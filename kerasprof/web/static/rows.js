@@ -30,23 +30,26 @@ function comparison({ index, isText }, descending) {
   };
 }
 
-/** The rows that have `search` in a column of text, with those that lead to them. */
+/** Whether a row has `search` in its name or in a column of text. */
+export function matches(row, columns, search) {
+  const texts = columns.filter((column) => column.isText).map(({ index }) => row.cells[index]);
+  return [nameOf(row), ...texts].some((text) => text.toLowerCase().includes(search));
+}
+
+/** The rows that match, with those that lead to them. */
 function matching(rows, columns, search) {
-  const words = columns.filter((column) => column.isText);
   const kept = new Set();
-  for (const row of rows) {
-    const texts = [nameOf(row), ...words.map((column) => row.cells[column.index])];
-    if (!texts.some((text) => text.toLowerCase().includes(search))) continue;
+  for (const row of rows.filter((one) => matches(one, columns, search))) {
     for (let one = row; one && !kept.has(one); one = one.parent) kept.add(one);
   }
   return kept;
 }
 
-export function listed(rows, tops, columns, state, isOpen) {
-  const search = state.search.trim().toLowerCase();
+/** `sort` is a column's key, with a minus before it for the largest first. */
+export function listed(rows, tops, columns, { search, sort }, isOpen) {
   const kept = search ? matching(rows, columns, search) : null;
-  const column = columns.find((one) => one.key === state.sortBy);
-  const order = column && comparison(column, state.descending);
+  const column = columns.find((one) => one.key === sort.replace(/^-/, ""));
+  const order = column && comparison(column, sort.startsWith("-"));
   const found = [];
   const walk = (siblings) => {
     for (const row of order ? [...siblings].sort(order) : siblings) {

@@ -1,24 +1,29 @@
 // A table or a tree that sorts, searches and works from the keyboard.
 
 import { el, fill } from "./dom.js";
-import { linked, listed, nameOf } from "./rows.js";
+import { linked, listed, matches, nameOf } from "./rows.js";
 import { explain } from "./tooltip.js";
-import { card, lines, notes, searchBox } from "./widgets.js";
+import { card, keepingItsEnd, lines, notes, searchBox } from "./widgets.js";
 
 // Rows are added as they are scrolled to, so that thousands cost no more than these.
 const BATCH = 100;
 // A tree opens as many levels as fit in about this many rows.
 const OPEN_ROWS = 40;
 
+const NAMES = ["layer", "name", "file"];
+// The rows that were opened or closed, by their table's title, for when it is drawn again.
+const TOGGLED = new Map();
+
 export class Table {
   /**
-   * `keys` are the columns to show, `bar` one to draw bars in, and `choose` is told of the row that
-   * the reader picks. `state` keeps the order, the search and the choice between two drawings.
+   * `keys` are the columns to show, and `bar` one to draw bars in. `state` keeps the order and the
+   * search. `choose` is told of the row that the reader picks, which stays marked. Without it,
+   * `follow` is told what that row `opens`.
    */
-  constructor(data, { keys, bar, choose, state = {} } = {}) {
-    Object.assign(this, { data, choose, state });
-    state.search ??= "";
-    state.toggled ??= new Map();
+  constructor(data, { keys, bar, sort, choose, follow, state = {} } = {}) {
+    Object.assign(this, { data, choose, follow, state });
+    if (!TOGGLED.has(data.title)) TOGGLED.set(data.title, new Map());
+    this.toggled = TOGGLED.get(data.title);
     this.tops = linked(data.rows);
     this.isTree = this.tops.length < data.rows.length;
     this.openDepth = 1;
@@ -29,16 +34,34 @@ export class Table {
     const role = this.isTree ? "treegrid" : "grid";
     const table = el("table", { role, "aria-label": data.title }, el("thead", {}, this.head));
     table.append(this.body);
-    this.element = el("div", { class: "scroller", onscroll: () => this.onScroll() }, table);
-    this.show(keys, bar);
+    this.view = el("div", { class: "scroller", onscroll: () => this.onScroll() }, table);
+    this.element = el("div", { class: "table" }, this.view);
+    this.show(keys, bar, sort);
   }
 
-  show(keys, bar) {
+  get search() {
+    return this.state.search?.trim().toLowerCase() ?? "";
+  }
+
+  get sort() {
+    return this.state.sort ?? this.usualSort;
+  }
+
+  matches(row) {
+    return matches(row, this.columns, this.search);
+  }
+
+  /** `sort` holds until the reader chooses another order. */
+  show(keys, bar, sort = "none") {
+    this.usualSort = sort;
     const all = this.data.columns.map((column, index) => ({ ...column, index }));
     this.columns = keys ? keys.map((key) => all.find((column) => column.key === key)) : all;
     this.bar = this.columns.find((column) => column.key === bar);
     const sizes = this.bar ? this.data.rows.map((row) => row.values[this.bar.index] ?? 0) : [];
     this.longest = sizes.reduce((most, size) => Math.max(most, size), 0);
+    // On a phone, the name has two fifths of the width, as has other text, and a figure one.
+    const fifths = this.columns.reduce((sum, column) => sum + (column.isText ? 2 : 1), 0);
+    this.element.classList.toggle("wide", fifths > 5);
     fill(
       this.head,
       this.columns.map((column) => this.header(column)),
@@ -46,21 +69,21 @@ export class Table {
     this.refresh();
   }
 
-  searchBox(label) {
+  searchBox(label, onSearch) {
     return searchBox(label, this.state.search, (text) => {
       this.state.search = text;
-      this.element.scrollTop = 0;
+      this.view.scrollTop = 0;
       this.refresh();
+      onSearch?.();
     });
   }
 
   header(column) {
     const onclick = () => {
-      const { state } = this;
       // A third click gives the rows their own order back.
-      const isAgain = state.sortBy === column.key;
-      state.sortBy = isAgain && state.descending === column.isText ? null : column.key;
-      state.descending = isAgain ? !state.descending : !column.isText;
+      const { key, isText } = column;
+      const orders = [...(isText ? [key, `-${key}`] : [`-${key}`, key]), "none"];
+      this.state.sort = orders[orders.slice(0, 2).indexOf(this.sort) + 1];
       this.refresh();
     };
     const sorter = el("button", { onclick, "aria-description": column.meaning }, column.label);
@@ -70,17 +93,16 @@ export class Table {
   }
 
   isOpen(row) {
-    if (this.state.search.trim()) return true;
-    return this.state.toggled.get(nameOf(row)) ?? row.depth < this.openDepth;
+    if (this.search) return true;
+    return this.toggled.get(nameOf(row)) ?? row.depth < this.openDepth;
   }
 
   refresh(least = BATCH) {
-    const { state } = this;
-    this.columns.forEach((column, at) => {
-      const way = state.descending ? "descending" : "ascending";
-      this.head.children[at].setAttribute("aria-sort", column.key === state.sortBy ? way : "none");
+    this.columns.forEach(({ key }, at) => {
+      const way = this.sort === key ? "ascending" : this.sort === `-${key}` ? "descending" : "none";
+      this.head.children[at].setAttribute("aria-sort", way);
     });
-    this.listed = listed(this.data.rows, this.tops, this.columns, state, (row) => this.isOpen(row));
+    this.listed = listed(this.data.rows, this.tops, this.columns, this, (row) => this.isOpen(row));
     fill(this.body);
     this.extend(least);
     if (this.listed.length) this.body.firstChild.tabIndex = 0;
@@ -96,17 +118,19 @@ export class Table {
   }
 
   onScroll() {
-    const { scrollTop, scrollHeight, clientHeight } = this.element;
+    const { scrollTop, scrollHeight, clientHeight } = this.view;
     if (scrollTop + 2 * clientHeight > scrollHeight) this.extend(this.body.children.length + BATCH);
   }
 
   line(row) {
     const attributes = {
       tabindex: -1,
-      class: [row.isFaint && "faint", this.choose && "choosable"].filter(Boolean).join(" "),
+      class: [row.isFaint && "faint", (this.choose || row.opens) && "choosable"]
+        .filter(Boolean)
+        .join(" "),
       "aria-level": this.isTree ? row.depth : null,
       "aria-expanded": row.children.length ? String(this.isOpen(row)) : null,
-      "aria-selected": this.choose ? String(nameOf(row) === this.state.chosen) : null,
+      "aria-selected": this.choose ? String(row === this.chosen) : null,
       onclick: () => this.pick(row),
     };
     return el(
@@ -124,8 +148,13 @@ export class Table {
       explain(cell, "Unknown", ...why);
     } else if (Object.hasOwn(column.terms, text)) {
       fill(cell, explain(el("span", { class: "term" }, text), text, column.terms[text]));
-    } else if (column.isText && text.length > 28) explain(cell, text);
-    else if (text.startsWith(">=")) explain(cell, "At least", "Some op could not be counted");
+    } else if (column.isText) {
+      if (text.length > 14) explain(cell, text);
+      // What doesn't fit is cut from the start of a name, and from the end of a sentence.
+      if (isFirst || NAMES.includes(column.key)) {
+        fill(cell, el("div", {}, keepingItsEnd(text)));
+      }
+    } else if (text.startsWith(">=")) explain(cell, "At least", "Some op could not be counted");
     if (column === this.bar) {
       cell.classList.add("bar");
       cell.style.setProperty("--length", (row.values[column.index] ?? 0) / (this.longest || 1));
@@ -135,18 +164,19 @@ export class Table {
         event.stopPropagation();
         this.toggle(row);
       };
-      const indent = `margin-left:${(row.depth - 1) * 14}px`;
+      const indent = `--depth:${row.depth - 1}`;
       const handlers = row.children.length ? { onclick } : {};
-      cell.prepend(el("span", { class: "twisty", style: indent, ...handlers }));
+      const holder = cell.querySelector("div") ?? cell;
+      holder.prepend(el("span", { class: "twisty", style: indent, ...handlers }));
     }
     return cell;
   }
 
   toggle(row) {
-    const { scrollTop } = this.element;
-    this.state.toggled.set(nameOf(row), !this.isOpen(row));
+    const { scrollTop } = this.view;
+    this.toggled.set(nameOf(row), !this.isOpen(row));
     this.refresh(this.body.children.length + BATCH);
-    this.element.scrollTop = scrollTop;
+    this.view.scrollTop = scrollTop;
     this.focus(this.listed.indexOf(row));
   }
 
@@ -156,7 +186,7 @@ export class Table {
     const line = this.body.children[index];
     for (const one of this.body.querySelectorAll('[tabindex="0"]')) one.tabIndex = -1;
     line.tabIndex = 0;
-    const view = this.element;
+    const { view } = this;
     const top = line.offsetTop - this.head.offsetHeight;
     const bottom = line.offsetTop + line.offsetHeight - view.clientHeight;
     view.scrollTop = Math.min(top, Math.max(bottom, view.scrollTop));
@@ -169,9 +199,9 @@ export class Table {
 
   /** Marks a row as the chosen one, and opens the rows above it. */
   reveal(row) {
-    this.state.chosen = nameOf(row);
+    this.chosen = row;
     if (!this.listed.includes(row)) {
-      for (let one = row.parent; one; one = one.parent) this.state.toggled.set(nameOf(one), true);
+      for (let one = row.parent; one; one = one.parent) this.toggled.set(nameOf(one), true);
       this.refresh();
     }
     this.body.querySelector('[aria-selected="true"]')?.setAttribute("aria-selected", "false");
@@ -180,9 +210,8 @@ export class Table {
   }
 
   pick(row) {
-    if (!this.choose) return;
-    this.reveal(row);
-    this.choose(row);
+    if (this.choose) this.choose(row);
+    else if (row.opens) this.follow(row.opens);
   }
 
   onKey(event) {
@@ -216,7 +245,7 @@ export class Table {
 /** A view as a card: its title, what it comes to, its rows and its notes. */
 export function tableCard(data, options = {}) {
   const table = data.rows.length ? new Table(data, options) : null;
-  const search = data.rows.length > 20 && table.searchBox("Search");
+  const search = table && (data.rows.length > 20 || table.search) && table.searchBox("Search");
   const top = el("div", { class: "toolbar" }, el("h2", {}, data.title), search);
   return card(top, lines(data.lines), table?.element, notes(data.notes));
 }

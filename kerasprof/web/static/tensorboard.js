@@ -1,12 +1,17 @@
 // The start of TensorBoard's tab. Addresses are relative to the plugin's, so any prefix works.
 
-import { App } from "./app.js";
-import { loadPlotly } from "./chart.js";
-import { Choice } from "./choice.js";
-import { el, fill } from "./dom.js";
+import { Address } from "./address.js";
+import { App, PROFILE_PAGES } from "./app.js";
+import { loadPlotly, NARROW } from "./chart.js";
+import { Choice, label } from "./choice.js";
+import { news, pickers, placeOf } from "./controls.js";
+import { el, fill, refill } from "./dom.js";
 import { isDark, setDark } from "./theme.js";
 
 const POLL_MS = 3000;
+const ONE_PROFILE = "There is one profile here. Record a second, and they are compared.";
+const NO_BASELINE =
+  "No other profile here is of this model and phase. Record one, or choose any as the baseline.";
 const RECIPE = `from kerasprof import KerasProfiler
 
 model.fit(x, y, callbacks=[KerasProfiler(logdir="logs/my_run")])`;
@@ -50,50 +55,109 @@ function followTheme(onChange) {
 }
 
 class Tab {
-  choice = new Choice();
-  listing = { profiles: [], remote: [] };
+  listing = {};
 
   constructor() {
-    this.app = new App(
-      (page) => this.load(page),
-      () => this.showControls(),
-    );
+    // TensorBoard has the address bar, and keeps the keys that it doesn't know.
+    this.address = new Address(window.parent, "kp.", () => {
+      this.choice.startAfresh();
+      this.app.show();
+    });
+    this.choice = new Choice(this.address.state);
+    this.app = new App(this.address, this);
   }
 
-  /** Changes when the open page would. */
+  pages() {
+    const hasTrials = this.choice.results.length > 0 || this.address.state.result;
+    return [...PROFILE_PAGES, ...(hasTrials ? ["trials"] : []), "profiles"];
+  }
+
+  side(side) {
+    return { side: side === "A" && side };
+  }
+
+  /** The entries that the open page is made from. One that is gone is `undefined`. */
+  used() {
+    const { shown, baseline, result, profiles, wanted } = this.choice;
+    const ofPage = {
+      profiles,
+      trials: [result],
+      compare: wanted.baseline ? [shown, baseline] : [shown, ...profiles],
+    };
+    return ofPage[this.app.page] ?? [wanted.side ? baseline : shown];
+  }
+
   version() {
-    const { shown, baseline } = this.choice;
-    const used = [shown, this.app.page === "compare" && baseline];
-    return JSON.stringify([used, this.listing.error]);
+    return JSON.stringify([this.used(), this.listing.error]);
   }
 
   async load(name) {
-    const { shown, baseline } = this.choice;
+    const { choice, listing } = this;
+    if (!listing.profiles && !listing.error) return { error: "Looking for profiles…" };
+    const { wanted, results } = choice;
+    choice.settle();
+    if (name === "trials") {
+      wanted.result ??= label(results.findLast(({ run }) => run === wanted.run) ?? results.at(-1));
+    }
+    if (name === "compare" && choice.shown && !wanted.baseline) await this.findBaseline();
     this.loaded = this.version();
-    if (!shown) return { error: this.listing.error ?? howToMakeOne(this.listing.remote) };
-    if (name !== "compare") return get("page", { name, profile: shown.id });
-    if (baseline) return get("page", { name, profile: shown.id, baseline: baseline.id });
-    return { error: "There is one profile here. Record a second, and they are compared." };
+    const [first, second] = this.used();
+    if (name === "trials" && first) return get("page", { name, result: first.id });
+    if (!choice.profiles.length) return { error: listing.error ?? howToMakeOne(listing.remote) };
+    if (this.used().includes(undefined)) return { error: "It can't be shown. Choose another." };
+    if (name !== "compare") {
+      const fetchOps = (layer) => get("ops", { profile: first.id, layer });
+      return { ...(await get("page", { name, profile: first.id })), fetchOps };
+    }
+    if (wanted.baseline) return get("page", { name, profile: first.id, baseline: second.id });
+    this.waiting = first.id;
+    return { error: choice.profiles.length > 1 ? NO_BASELINE : ONE_PROFILE };
+  }
+
+  async findBaseline() {
+    const { choice } = this;
+    const { shown, wanted } = choice;
+    const { id } = await get("baseline", { profile: shown.id });
+    let baseline = choice.profiles.find((profile) => profile.id === id);
+    if (!baseline || wanted.baseline || choice.shown?.id !== shown.id) return;
+    if (this.waiting === shown.id && !choice.known.has(id)) {
+      choice.changes.add(`${label(baseline)} has come, and is compared with ${label(shown)}.`);
+      this.address.change(placeOf(baseline));
+      baseline = shown;
+    }
+    this.found = wanted.baseline = label(baseline);
+    this.showControls();
+  }
+
+  choose(changes) {
+    const { address, choice } = this;
+    const isOtherProfile = ["run", "window", "worker"].some((key) => key in changes);
+    // A baseline that the reader didn't choose may be of another model than the next run.
+    const isStale = "run" in changes && address.state.baseline === this.found;
+    choice.startAfresh();
+    this.app.go({
+      ...(isOtherProfile && address.zoomedOut()),
+      ...(isStale && { baseline: "" }),
+      ...changes,
+    });
   }
 
   showControls() {
-    const { controls, page } = this.app;
-    const focused = [...controls.querySelectorAll("select")].indexOf(document.activeElement);
-    const onChange = () => {
-      this.showControls();
-      this.app.show();
-    };
-    fill(controls, this.choice.pickers(page === "compare", onChange));
-    controls.querySelectorAll("select")[focused]?.focus();
+    const { app, choice } = this;
+    const choose = (changes) => this.choose(changes);
+    app.showTabs();
+    refill(app.controls, pickers(choice, app.page, choose));
+    fill(app.news, news(choice, app.page, this.listing, choose));
   }
 
   async poll() {
     const before = JSON.stringify(this.listing);
     this.listing = await get("profiles");
-    this.choice.profiles = this.listing.profiles ?? this.choice.profiles;
+    if (!this.listing.error) this.choice.update(this.listing);
     if (JSON.stringify(this.listing) !== before) this.showControls();
-    // While TensorBoard is away, what is on the page stays.
-    if (this.listing.error && this.choice.shown) this.loaded = null;
+    // While TensorBoard is away, or a profile is gone, what is on the page stays.
+    const isLost = this.listing.error || this.used().includes(undefined);
+    if (isLost && this.app.data && !this.app.data.error) this.loaded = null;
     else if (this.version() !== this.loaded) await this.app.show();
   }
 
@@ -109,6 +173,7 @@ export async function render() {
   loadPlotly("static/plotly.js");
   await loadStyle("static/style.css");
   const tab = new Tab();
-  followTheme(() => tab.app.show());
+  followTheme(() => tab.app.redraw());
+  NARROW.addEventListener("change", () => innerWidth > 0 && tab.app.redraw());
   await tab.follow();
 }

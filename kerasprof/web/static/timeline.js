@@ -1,10 +1,10 @@
 // The Timeline page.
 
-import { axis, chartBox, draw, nameAxis, plain } from "./chart.js";
+import { axis, chartBox, draw, NARROW, nameAxis, plain, rangesOf, zoomText } from "./chart.js";
 import { el, fill } from "./dom.js";
 import { labels, shapes, sliceAt } from "./lanes.js";
+import { leadOn, plotArea, rowAt } from "./taps.js";
 import { GREY, HUES, ink, inkOn, tint } from "./theme.js";
-import { hideTip, showTip } from "./tooltip.js";
 import {
   button,
   card,
@@ -23,7 +23,7 @@ const HINT =
   "Drag across a stretch to zoom in, Shift-drag to move, and double-click to see the whole step. Click an op to open its layer.";
 
 /** The colour of each op, and the legend. */
-function colouring(data, ops, { colourBy, search }) {
+function colouring(data, ops, { colourBy, search = "" }, follow) {
   const pale = HUES.map((hue) => tint(hue, 0.4));
   let items;
   let own;
@@ -35,7 +35,11 @@ function colouring(data, ops, { colourBy, search }) {
       .map((part) => ({ name: part, meaning: data.terms[part], colour: own({ part }) }));
   } else {
     own = ({ block }) => (block === null ? GREY : (HUES[block] ?? pale[block % HUES.length]));
-    items = data.blocks.slice(0, HUES.length).map((name, rank) => ({ name, colour: HUES[rank] }));
+    items = data.blocks.slice(0, HUES.length).map(([name, layer], rank) => ({
+      name,
+      colour: HUES[rank],
+      open: () => follow({ layer }),
+    }));
     if (data.blocks.length > HUES.length) {
       const meaning =
         "The costliest layers have the strong colours, and the others share faint ones";
@@ -47,82 +51,86 @@ function colouring(data, ops, { colourBy, search }) {
   const wanted = search.trim().toLowerCase();
   const dim = ink("grid");
   const isWanted = (op) => `${op.layer} ${op.type} ${op.name}`.toLowerCase().includes(wanted);
-  return { items, colours: ops.map((op) => (isWanted(op) ? own(op) : dim)) };
+  return { items, colours: ops.map((op) => (!wanted || isWanted(op) ? own(op) : dim)) };
 }
 
 class Timeline {
-  constructor(data, state, openLayer) {
-    Object.assign(this, { data, state, openLayer });
-    this.ops = data.ops.map(([type, name, layer, part, block]) => ({
-      type,
-      name,
-      layer,
-      part,
-      block,
-    }));
+  constructor(data, state, follow) {
+    Object.assign(this, { data, state, follow });
+    this.ops = data.ops.name.map((name, at) => {
+      const { layer, part, block } = data.owners[data.ops.owner[at]];
+      return { name, type: data.types[data.ops.type[at]], layer, part, block, isUsed: false };
+    });
     for (const lane of data.steps.flatMap((step) => step.lanes)) {
       for (const op of lane.op) this.ops[op].isUsed = true;
     }
     this.key = el("div");
     this.box = chartBox("The ops of one step over time", 200);
-    this.box.addEventListener("mousemove", (event) => this.onMove(event));
+    leadOn(this.box, (event) => this.under(event), follow);
   }
 
-  showStep(number) {
+  showStep() {
     const { steps } = this.data;
-    this.step = steps.find((step) => String(step.number) === number) ?? steps[0];
-    this.state.step = String(this.step.number);
+    this.step = steps.find((step) => String(step.number) === this.state.step) ?? steps[0];
     const count = this.step.lanes.length;
-    this.box.style.height = `${60 + count * (count > 16 ? 22 : count > 8 ? 34 : 54)}px`;
-    this.range = [0, this.step.length];
+    const least = NARROW.matches ? 50 : 22;
+    const lane = Math.max(count > 16 ? 0 : count > 8 ? 34 : 54, least);
+    this.box.style.height = `${60 + count * lane}px`;
+    this.setRange(rangesOf(this.state)[0]);
     return this.recolour();
   }
 
   recolour() {
-    const { items, colours } = colouring(this.data, this.ops, this.state);
+    const { items, colours } = colouring(this.data, this.ops, this.state, this.follow);
     this.colours = colours;
     fill(this.key, legend(items));
     return this.draw();
   }
 
+  /** The view never leaves the step. */
+  setRange([from, to] = [0, this.step.length]) {
+    const { length } = this.step;
+    const width = Math.min(Math.max(to - from, 1e-4), length);
+    const left = Math.min(Math.max((from + to - width) / 2, 0), length - width);
+    this.range = [left, left + width];
+    this.state.zoom = width < length && zoomText([this.range]);
+  }
+
   /** Scales the view about its middle, and shifts it by a share of its width. */
   move(scale, shift = 0) {
     const [from, to] = this.range;
-    const width = Math.min(Math.max((to - from) * scale, 1e-4), this.step.length);
-    const start = (from + to - width) / 2 + shift * width;
-    const left = Math.min(Math.max(start, 0), this.step.length - width);
-    this.range = [left, left + width];
+    const [middle, half] = [(from + to) / 2 + shift * (to - from), ((to - from) * scale) / 2];
+    this.setRange([middle - half, middle + half]);
     this.draw();
   }
 
-  under({ clientX, clientY }) {
-    const area = this.box.querySelector(".nsewdrag")?.getBoundingClientRect();
-    if (!area || clientX < area.left || clientX > area.right) return null;
-    const { lanes } = this.step;
-    const lane = lanes[Math.floor(((clientY - area.top) / area.height) * lanes.length)];
+  under(event) {
+    const area = plotArea(this.box);
+    const lane = this.step.lanes[rowAt(this.box, this.step.lanes.length, event)];
+    if (!lane || event.clientX < area.left || event.clientX > area.right) return null;
     const pixel = (this.range[1] - this.range[0]) / area.width;
-    const at = lane ? sliceAt(lane, this.range[0] + (clientX - area.left) * pixel, 2 * pixel) : -1;
-    return at < 0 ? null : { ...this.ops[lane.op[at]], text: lane.text[at] };
-  }
-
-  onMove(event) {
-    const op = event.buttons ? null : this.under(event);
-    if (!op) return hideTip();
-    const what = op.name ? `${op.type}, ${op.part}` : this.data.terms[op.part];
-    showTip([op.layer || op.type, what, op.text, op.name], event.clientX, event.clientY);
+    const time = this.range[0] + (event.clientX - area.left) * pixel;
+    const at = sliceAt(lane, time, (event.pointerType === "touch" ? 10 : 2) * pixel);
+    if (at < 0) return null;
+    const { type, name, layer, part } = this.ops[lane.op[at]];
+    const what = name ? `${type}, ${part}` : this.data.terms[part];
+    return {
+      tip: [layer || type, what, lane.texts[lane.text[at]], name],
+      opens: layer && { layer },
+    };
   }
 
   onRelayout(change) {
-    if (change["xaxis.autorange"]) this.range = [0, this.step.length];
-    else if ("xaxis.range[0]" in change) this.range = [...this.box.layout.xaxis.range];
-    else return;
+    if (change["xaxis.autorange"]) this.setRange();
+    else if ("xaxis.range[0]" in change) this.setRange(this.box.layout.xaxis.range);
+    else if (!change.autosize) return;
     this.draw();
   }
 
   draw() {
     const { lanes } = this.step;
     const pixels = this.box.querySelector(".nsewdrag")?.width.baseVal.value;
-    const width = pixels ?? this.box.clientWidth - 200;
+    const width = pixels ?? this.box.clientWidth - (NARROW.matches ? 20 : 200);
     const names = (index) => {
       const { layer, type } = this.ops[index];
       const name = layer.split("/").at(-1);
@@ -138,35 +146,40 @@ class Timeline {
       hoverinfo: "skip",
     };
     const time = { type: "linear", range: [...this.range], fixedrange: false, zeroline: false };
+    const ticks = { exponentformat: "none", showgrid: false, ticks: "outside" };
+    const half = NARROW.matches ? 0.22 : 0.4;
     const layout = {
-      xaxis: axis("Time into the step (ms)", { ...time, exponentformat: "none" }),
+      xaxis: axis("Time into the step (ms)", { ...time, ...ticks, tickcolor: ink("border") }),
+      // A phone has no room for names beside the lanes, so they stand above them.
       yaxis: nameAxis(
+        this.box,
         lanes.map((lane) => lane.name),
-        { type: "linear" },
+        { type: "linear", showticklabels: !NARROW.matches },
       ),
-      shapes: shapes(lanes, this.range, width, (op) => this.colours[op]),
+      annotations: NARROW.matches ? lanes.map(({ name }, y) => nameAbove(name, y - half)) : [],
+      shapes: shapes(lanes, this.range, width, half, (op) => this.colours[op]),
     };
     const on = { relayout: (change) => this.onRelayout(change) };
-    return draw(this.box, [trace], layout, { on, config: { doubleClick: "autosize" } });
-  }
-
-  /** Waits out a double click, which is Plotly's. */
-  onClick(event) {
-    clearTimeout(this.pending);
-    const layer = event.detail < 2 && this.under(event)?.layer;
-    if (layer) this.pending = setTimeout(() => this.box.isConnected && this.openLayer(layer), 350);
+    return draw(this.box, [trace], layout, { on });
   }
 }
 
-export async function timeline(root, data, state, openLayer) {
+function nameAbove(name, y) {
+  const place = { xref: "paper", x: 0, xanchor: "left", y, yanchor: "bottom", borderpad: 0 };
+  const font = { size: 10, color: ink("faint") };
+  return { text: plain(name) || " ", ...place, font, showarrow: false };
+}
+
+export async function timeline(root, data, state, follow) {
   if (!data.steps.length) {
     fill(root, card(heading("Timeline", HOW), notice(data.notes)));
     return;
   }
-  state.colourBy ??= "Layer";
-  state.search ??= "";
-  const view = new Timeline(data, state, openLayer);
-  view.box.addEventListener("click", (event) => view.onClick(event));
+  const view = new Timeline(data, state, follow);
+  const showStep = (step) => {
+    Object.assign(state, { step, zoom: "" });
+    view.showStep();
+  };
   const change = (key) => (value) => {
     state[key] = value;
     view.recolour();
@@ -177,12 +190,12 @@ export async function timeline(root, data, state, openLayer) {
     "div",
     { class: "toolbar" },
     heading("Timeline", HOW),
-    picker("Step", steps, step, (number) => view.showStep(number)),
+    picker("Step", steps, step, showStep),
     el(
       "span",
       { class: "picker" },
       "Colour by",
-      switcher("Colour by", ["Layer", "Pass"], state.colourBy, change("colourBy")),
+      switcher("Colour by", ["Layer", "Pass"], state.colourBy ?? "Layer", change("colourBy")),
     ),
     searchBox("Highlight a layer or an op", state.search, change("search")),
     el(
@@ -195,5 +208,5 @@ export async function timeline(root, data, state, openLayer) {
     ),
   );
   fill(root, card(toolbar, view.key, view.box, notes([HINT, ...data.notes])));
-  await view.showStep(step);
+  await view.showStep();
 }

@@ -3,6 +3,8 @@
 import { el } from "./dom.js";
 import { explain, term } from "./tooltip.js";
 
+const LONG_NAME = 30;
+
 export function card(title, ...children) {
   const heading = typeof title === "string" ? el("h2", {}, title) : title;
   return el("section", { class: "card" }, heading, ...children);
@@ -43,14 +45,29 @@ export function tiles(figures) {
   return el("div", { class: "tiles" }, figures.map(tile));
 }
 
-/** Items have `name` and `colour`, and may have `meaning` and a `mark` in place of the square. */
+/** Names differ at their ends, so a long one loses its middle. */
+export function shortened(text, most) {
+  const start = Math.floor(most / 4);
+  return text.length > most ? `${text.slice(0, start)}…${text.slice(start + 1 - most)}` : text;
+}
+
+/** What doesn't fit is cut from its start. */
+export function keepingItsEnd(text, attributes = {}) {
+  return el("span", { class: "name", ...attributes }, el("bdi", {}, text));
+}
+
+export function link(text, onclick) {
+  return el("button", { class: "link", onclick }, text);
+}
+
+/** Items have `name` and `colour`, and may have `meaning`, `open`, and a `mark` for the square. */
 export function legend(items) {
-  const item = ({ name, meaning, colour, mark = "■" }) =>
+  const item = ({ name, meaning, colour, open, mark = "■" }) =>
     el(
       "span",
       {},
       el("span", { class: "mark", style: `color:${colour}`, "aria-hidden": "true" }, mark),
-      term(name, meaning),
+      open ? link(name, open) : term(name, meaning),
     );
   return el("div", { class: "legend" }, items.map(item));
 }
@@ -74,7 +91,10 @@ export function picker(label, options, chosen, choose) {
     options.map(([value, text]) => el("option", { value }, text)),
   );
   select.value = chosen;
-  return el("label", { class: "picker" }, label, select);
+  // A closed list would cut off the end of a long name, so the name is laid over it.
+  const text = select.selectedOptions[0]?.text ?? "";
+  const name = text.length > LONG_NAME && keepingItsEnd(text, { "aria-hidden": "true" });
+  return el("label", { class: "picker" }, label, el("span", { class: "list" }, select, name));
 }
 
 export function searchBox(label, value, search) {

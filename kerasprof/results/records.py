@@ -1,10 +1,11 @@
-"""What `tuning.json` holds, as plain data."""
+"""What `tuning.json` and `comparison.json` hold, as plain data."""
 
 import enum
 from dataclasses import dataclass, field
 from typing import Any
 
 OUT_OF_BUDGET = "the budget ran out"
+EXPERIMENTS = {"cached_batch": "On one cached batch", "no_metrics": "With no metrics"}
 
 
 class Verdict(enum.StrEnum):
@@ -27,6 +28,9 @@ class Trial:
     reason: str = ""
     samples_per_second: float | None = None
     speedup: float | None = None
+    speedup_low: float | None = None
+    """Where the speedup probably lies, for runs that vary as usual. It is no proof of a gain."""
+    speedup_high: float | None = None
     last_lines: list[str] = field(default_factory=list)
     """What a trial that failed printed last."""
 
@@ -102,4 +106,34 @@ class Findings:
     was_over_budget: bool = False
     """Whether the budget cut the search or its confirmation short."""
     logdir: str = ""
+    version: int = 1
+
+
+@dataclass
+class Side:
+    """One command's figures."""
+
+    command: str
+    step_ms: float
+    """The geometric mean over the rounds that count."""
+    runs_ms: list[float]
+    start_seconds: float
+
+
+@dataclass
+class Comparison:
+    """What `comparison.json` holds."""
+
+    a: Side
+    b: Side
+    change: float
+    """0.1 if B's warm steps take 10% longer than A's for a sample."""
+    change_low: float
+    change_high: float
+    verdict: str
+    rounds: int
+    differences: dict[str, tuple[str, str]]
+    layers: list[LayerTime]
+    notes: list[str] = field(default_factory=list)
+    was_interrupted: bool = False
     version: int = 1

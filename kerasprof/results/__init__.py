@@ -1,0 +1,1 @@
+"""What `tune` and `compare` have found: as records, as files and in words."""

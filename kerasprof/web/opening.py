@@ -1,0 +1,99 @@
+"""Open what a log directory holds, and nothing that lies outside it."""
+
+import functools
+import gc
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kerasprof.analysis.workers import join_workers
+from kerasprof.collector import collector_paused
+from kerasprof.comparison.listing import overrides_beside
+from kerasprof.errors import KerasProfError
+from kerasprof.loading import load
+from kerasprof.profile import Profile
+from kerasprof.records.profile import Timeline
+from kerasprof.results.files import Result, read_result
+from kerasprof.web.logdir import Entry
+
+_MOST_TRIES = 20
+_MANY_OBJECTS = 500_000
+_reading = threading.Lock()
+
+
+def open_profile(entry: Entry) -> Profile:
+    """A request that comes while the file is being read waits for that, and doesn't read it again."""
+    with _reading, collector_paused(on_any_thread=True):
+        profile = _read(entry)
+        if gc.get_count()[0] > _MANY_OBJECTS:
+            gc.freeze()  # A profile has no cycles, and looking for them would take seconds.
+        return profile
+
+
+@functools.lru_cache(maxsize=4)
+def _read(entry: Entry) -> Profile:
+    profiles, problems = [], []
+    for path in entry.files:
+        try:
+            profiles.append(load(_inside(path, entry.root)))
+        except KerasProfError as error:
+            problems.append(str(error))
+    if not profiles:
+        raise KerasProfError(problems[0])
+    return join_workers(profiles, problems) if len(entry.files) > 1 else profiles[0]
+
+
+@functools.lru_cache(maxsize=1024)
+def open_totals(entry: Entry) -> Profile:
+    """A profile without its layers and ops, of which many can be kept."""
+    profile = open_profile(entry)
+    return replace(
+        profile,
+        layers=[],
+        ops=[],
+        counted_ops=[],
+        timeline=Timeline(),
+        worker_profiles=[],
+        overrides=profile.overrides or overrides_beside(entry.files[0], entry.root),
+    )
+
+
+def open_result(entry: Entry) -> Result:
+    return read_result(_inside(entry.files[0], entry.root))
+
+
+def _inside(path: Path, root: Path) -> Path:
+    if not path.resolve().is_relative_to(root.resolve()):
+        raise KerasProfError(
+            f"{path.name} is a link that leads out of the log directory. Copy the file here."
+        )
+    if not path.is_file():
+        raise KerasProfError(f"{path.name} is gone, or is no regular file. Choose another profile.")
+    return path
+
+
+def default_baseline(shown: Entry, entries: Sequence[Entry]) -> Entry | None:
+    """The latest readable profile of the same model and phase: an earlier run's, if there is one."""
+    ours = open_profile(shown)
+    alike = [
+        entry
+        for entry in reversed(entries)
+        if entry.id != shown.id
+        and entry.worker == shown.worker
+        and (entry.head.phase, entry.head.model) in ((ours.phase, ours.model), ("", ""))
+    ]
+    alike.sort(key=lambda entry: (entry.age > shown.age, entry.run == shown.run))
+    return next((entry for entry in alike[:_MOST_TRIES] if _is_like(ours, entry)), None)
+
+
+def _is_like(ours: Profile, entry: Entry) -> bool:
+    """Keras calls most models `sequential` or `functional`, so their layers must agree too."""
+    try:
+        theirs = open_profile(entry)
+    except KerasProfError:
+        return False
+    if (theirs.phase, theirs.model) != (ours.phase, ours.model) or theirs.cold > ours.cold:
+        return False
+    a, b = ({(layer.path, layer.type) for layer in one.layers} for one in (ours, theirs))
+    return 2 * len(a & b) >= len(a | b)

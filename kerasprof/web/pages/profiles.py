@@ -1,0 +1,41 @@
+"""The tab's Profiles page: the table of `kerasprof list`, whose rows open their profiles."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from kerasprof.comparison.listing import profile_table
+from kerasprof.errors import KerasProfError
+from kerasprof.loading import Found
+from kerasprof.tables.units import printable
+from kerasprof.web.logdir import Entry
+from kerasprof.web.opening import open_totals
+from kerasprof.web.tables import Data, table_data, texts
+
+_MOST_ROWS = 300
+
+
+def profiles_data(entries: Sequence[Entry]) -> Data:
+    """A window of several workers is one row."""
+    firsts: dict[tuple[str, str, Path], Entry] = {}
+    for entry in entries:
+        firsts.setdefault((entry.run, entry.window, entry.root), entry)
+    windows = {Path(one.run, one.files[0].name).as_posix(): one for one in firsts.values()}
+    found, problems = [], []
+    for path, entry in list(windows.items())[-_MOST_ROWS:]:
+        try:
+            found.append(Found(Path(path), open_totals(entry)))
+        except KerasProfError as error:
+            problems.append(str(error))
+    if len(windows) > _MOST_ROWS:
+        problems.append(f"These are the latest of {len(windows):,}. `kerasprof list` has them all.")
+    if not found:
+        return {"error": texts(problems)}
+    table = profile_table(found, problems)
+    data = table_data(table)
+    for shown, row in zip(data["rows"], table.rows, strict=True):
+        shown["opens"] = address_of(windows[row["profile"]])
+    return {"title": "All profiles", "table": data}
+
+
+def address_of(entry: Entry) -> Data:
+    return {"run": printable(entry.run), "window": printable(entry.window), "worker": entry.worker}

@@ -1,0 +1,106 @@
+"""The Trials page: what `tune` or `compare` found, with each trial's interval and verdict."""
+
+from typing import Any
+
+from kerasprof.results import words
+from kerasprof.results.files import Result
+from kerasprof.results.records import Comparison, Findings, Verdict
+from kerasprof.tables.cells import Column
+from kerasprof.tables.table import Table
+from kerasprof.tables.units import duration, plural, printable, times
+from kerasprof.web.tables import Data, table_data, texts
+from kerasprof.web.terms import TRIAL_VERDICTS
+
+_ROUGH = (
+    "A trial has a run or two, so its interval is the 95% one for runs that vary as usual. Only a "
+    "confirmed gain was measured in turns with the baseline."
+)
+_SPEED = Column("speedup", "Speed", "times", "How many times as fast as the baseline it was")
+_INTERVAL = Column("interval", "Interval", "text", "Where its true speed probably lies")
+_VERDICT = Column("verdict", "Verdict")
+
+
+def trials_data(found: Result, folder: str, profile: Data | None) -> Data:
+    """`profile` leads to the profile of the second side, if there is one."""
+    is_tuning = isinstance(found, Findings)
+    data = _tuning(found) if isinstance(found, Findings) else _comparison(found)
+    layers = words.layer_table(found.layers, *(("Before", "After") if is_tuning else "AB"))
+    paths = {one.path for one in found.layers if profile and not one.path.startswith("(")}
+    shown = table_data(layers, paths)
+    for row in shown["rows"]:
+        row.get("opens", {}).update(profile or {})
+    return data | {"folder": printable(folder), "layers": shown if found.layers else None}
+
+
+def _tuning(found: Findings) -> Data:
+    rows = []
+    if found.rounds:
+        name = f"Confirmed: {words.in_words(found.settings)}"
+        rows.append(
+            _row(name, found.speedup, found.speedup_low, found.speedup_high, Verdict.FASTER)
+        )
+    for trial in found.trials[1:]:
+        figures = trial.speedup, trial.speedup_low, trial.speedup_high
+        row = _row(words.in_words(trial.settings), *figures, trial.verdict)
+        rows.append(row | {"reason": trial.reason})
+    reason = [Column("reason", "Reason")] * any(row.get("reason") for row in rows)
+    columns = [Column("name", "Settings"), _SPEED, _INTERVAL, _VERDICT, *reason]
+    return _chart_and_table(Table("Trials", columns, rows, notes=[_ROUGH] * bool(rows))) | {
+        "title": printable(f"tune {found.script}"),
+        "setting": printable(
+            f"{plural(len(found.trials), 'trial')} of {found.call} in "
+            f"{duration(1000 * found.seconds)}, at the level {found.allow}"
+        ),
+        "lines": texts(words.gain_lines(found)),
+        "changes": [
+            {
+                "where": printable(change.where),
+                "code": printable(change.code),
+                "adds": f"adds {times(change.adds)}" if change.adds and found.changes[1:] else "",
+            }
+            for change in found.changes
+        ],
+        "failures": [
+            {"name": printable(words.in_words(trial.settings)), "lines": texts(trial.last_lines)}
+            for trial in found.trials
+            if trial.last_lines
+        ],
+        "notes": texts(words.tuning_notes(found)),
+    }
+
+
+def _comparison(found: Comparison) -> Data:
+    changes = found.change, found.change_high, found.change_low
+    speedup, low, high = (1 / (1 + change) for change in changes)
+    rows = [_row("B, over all rounds", speedup, low, high, found.verdict)]
+    for number, (a, b) in enumerate(zip(found.a.runs_ms, found.b.runs_ms, strict=False), 1):
+        rows.append({"name": f"Round {number}", "a_ms": a, "b_ms": b})
+        if "batch size" not in found.differences:
+            rows[-1]["speedup"] = a / b
+    rows[0] |= {"a_ms": found.a.step_ms, "b_ms": found.b.step_ms}
+    steps = [Column(f"{s.lower()}_ms", f"{s} ms", "ms", f"A warm step of {s}") for s in "AB"]
+    columns = [Column("name", "Runs"), _SPEED, _INTERVAL, _VERDICT, *steps]
+    return _chart_and_table(Table("Trials", columns, rows)) | {
+        "title": "compare A with B",
+        "setting": "A is the baseline",
+        "lines": texts(words.comparison_lines(found)),
+        "changes": [],
+        "failures": [],
+        "notes": texts(found.notes),
+    }
+
+
+def _row(
+    name: str, speedup: float | None, low: float | None, high: float | None, verdict: str
+) -> dict[str, Any]:
+    row = {"name": name, "verdict": str(verdict), "low": low, "high": high}
+    if speedup:
+        row |= {"speedup": speedup, "interval": f"{times(low)} to {times(high)}" if low else ""}
+    return row
+
+
+def _chart_and_table(table: Table) -> Data:
+    data = table_data(table)
+    data["columns"][table.columns.index(_VERDICT)]["terms"] = TRIAL_VERDICTS
+    keys = "speedup", "low", "high", "verdict"
+    return {"table": data, "marks": [{key: row.get(key) for key in keys} for row in table.rows]}

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 from hypothesis import settings
+from thorough import ON_EVERY_BACKEND, THOROUGH
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -17,6 +18,13 @@ LOOPS = {"tensorflow": "tf", "jax": "jax_loops", "torch": "torch_loops"}
 collect_ignore = [folder for name, folder in LOOPS.items() if name != os.environ["KERAS_BACKEND"]]
 
 MODES = {"tensorflow": ["graph", "eager", "xla"], "jax": ["xla"], "torch": ["eager"]}
+
+
+def pytest_collection_modifyitems(items):
+    texts = [*ON_EVERY_BACKEND, *THOROUGH[os.environ["KERAS_BACKEND"]]]
+    for item in items:
+        if any(text in item.nodeid for text in texts):
+            item.add_marker("thorough")
 
 
 @pytest.fixture(params=MODES[os.environ["KERAS_BACKEND"]])

@@ -1,9 +1,12 @@
 """`kerasprof view PATH [B]`."""
 
 import argparse
+import contextlib
+from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP
+from kerasprof.errors import KerasProfError
 from kerasprof.views import Query, build_view
 
 SECOND_HELP = "a second profile, to compare with PATH as its baseline"
@@ -29,11 +32,11 @@ def pages_of(paths: list[str], views: list[Query] | None) -> bytes:
     from kerasprof.logdirs import on_this_machine
     from kerasprof.outputs.html import render
     from kerasprof.remote.urls import shown
-    from kerasprof.results.files import PROFILES_BESIDE, read_result, result_file
+    from kerasprof.results.files import PROFILES_BESIDE, read_result
 
     names = [shown(path) for path in paths]
     with on_this_machine(paths[0]) as local:
-        if file := len(paths) == 1 and result_file(local):
+        if file := len(paths) == 1 and _result_file(local):
             result = read_result(file)
             names = [name for name in PROFILES_BESIDE[file.name] if file.with_name(name).is_file()]
             profiles = [load(file.with_name(name)) for name in names]
@@ -45,3 +48,19 @@ def pages_of(paths: list[str], views: list[Query] | None) -> bytes:
         if profile:
             build_view(profile, query)
     return render(profile, views, baseline, ["", "", *names][-2:], result)
+
+
+def _result_file(path: Path) -> Path | None:
+    """`path` itself, or the result in that folder, unless the folder has a later profile."""
+    from kerasprof.logdirs import age, profile_files
+    from kerasprof.results.files import PROFILES_BESIDE, read_result
+
+    if not path.is_dir():
+        return path if path.name in PROFILES_BESIDE else None
+    latest = max(profile_files(path), key=age, default=None)
+    for name, beside in PROFILES_BESIDE.items():
+        # The user may have a file of that name.
+        with contextlib.suppress(KerasProfError):
+            if latest in (None, *(path / one for one in beside)) and read_result(path / name):
+                return path / name
+    return None

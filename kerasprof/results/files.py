@@ -16,13 +16,6 @@ PROFILES_BESIDE = {TUNING: ("before.kprof", "after.kprof"), COMPARISON: ("a.kpro
 _MOST_BYTES = 16 << 20
 
 
-def result_file(path: Path) -> Path | None:
-    """`path` itself, or the result in that folder."""
-    candidates = [path / name for name in PROFILES_BESIDE] if path.is_dir() else [path]
-    found = [one for one in candidates if one.name in PROFILES_BESIDE and one.is_file()]
-    return max(found, key=lambda one: one.stat().st_mtime, default=None)
-
-
 def read_result(path: Path) -> Result:
     kind: type[Result] = Findings if path.name == TUNING else Comparison
     command = "tune" if kind is Findings else "compare"

@@ -135,5 +135,7 @@ class Comparison:
     differences: dict[str, tuple[str, str]]
     layers: list[LayerTime]
     notes: list[str] = field(default_factory=list)
+    left_out: list[int] = field(default_factory=list)
+    """The rounds that don't count, since other processes disturbed them. The first round is 1."""
     was_interrupted: bool = False
     version: int = 1

@@ -92,8 +92,12 @@ def _comparison(rounds: Rounds, was_interrupted: bool) -> Comparison:
     }
     if dropped:
         notes.append(f"The runs had none of these callbacks: {', '.join(dropped)}.")
-    if left_out := rounds.played - len(rounds.pairs):
-        notes.append(f"Other processes disturbed {plural(left_out, 'more round')}, left out here.")
+    counted = {id(run) for run, _ in rounds.pairs}
+    played = enumerate(rounds.a.runs[: rounds.played], 1)
+    if left_out := [number for number, run in played if id(run) not in counted]:
+        notes.append(
+            f"Other processes disturbed {plural(len(left_out), 'more round')}, left out here."
+        )
     if rounds.was_busy:
         notes.append(
             "Other processes kept the machine busy, and an idle one may give another ratio."
@@ -115,6 +119,7 @@ def _comparison(rounds: Rounds, was_interrupted: bool) -> Comparison:
         differences={key: (ours[key], theirs[key]) for key in ours if ours[key] != theirs[key]},
         layers=changed_layers(*first.values()),
         notes=notes,
+        left_out=left_out,
         was_interrupted=was_interrupted,
     )
 

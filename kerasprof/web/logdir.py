@@ -6,11 +6,12 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from kerasprof.errors import KerasProfError
 from kerasprof.logdirs import WORKER, age, head, is_link_out, on_this_machine
+from kerasprof.records.monitoring import LIVE_FOLDER
 from kerasprof.records.storage import SUFFIX, Head
 from kerasprof.remote.urls import shown
 from kerasprof.results.files import PROFILES_BESIDE
@@ -32,11 +33,10 @@ class Entry:
     """Each file's time and size, which change when the end of a run rewrites it."""
     head: Head
     age: tuple[float, list[tuple[str, int]]] = field(compare=False)
-
-    @property
-    def folder(self) -> str:
-        """What a heading calls its run."""
-        return self.root.resolve().name if self.run == "." else self.run
+    folder: str
+    """What a heading calls its run."""
+    pulse: int = field(compare=False)
+    """When its run last wrote its summary, which is newer than the profile's until the run ends."""
 
     @property
     def id(self) -> str:
@@ -63,6 +63,8 @@ class LogDirectory:
             (name or shown(place) * (len(places) > 1), place) for name, place in places if place
         ]
         self.is_remote = any(_REMOTE.match(place) for _, place in self._places)
+        self._names: dict[Path, str] = {}
+        """Of the URLs, by their copies."""
         self.unreachable: list[str] = []
         """Why each URL that couldn't be read at the last look couldn't."""
 
@@ -72,6 +74,8 @@ class LogDirectory:
             try:
                 with on_this_machine(place) as root:
                     roots.append((name, root))
+                    if _REMOTE.match(place):
+                        self._names[root] = PurePosixPath(shown(place)).name
             except KerasProfError as error:
                 unreachable.append(str(error))
         self.unreachable = unreachable
@@ -100,7 +104,8 @@ class LogDirectory:
                 links.append(Path(run, path.name).as_posix())
                 continue
             try:
-                entry = _entry(run, root, path)
+                name = self._names.get(root) or root.resolve().name
+                entry = _entry(run, root, path, name if run == "." else run)
             except OSError:
                 continue  # A cold profile gave way to the finished one just now.
             (windows[run, entry.window, root] if path.suffix == SUFFIX else results).append(entry)
@@ -115,7 +120,7 @@ class LogDirectory:
         return Contents(profiles, sorted(results, key=lambda entry: entry.age), sorted(links))
 
 
-def _entry(run: str, root: Path, path: Path) -> Entry:
+def _entry(run: str, root: Path, path: Path, folder: str) -> Entry:
     status, found = path.stat(), WORKER.search(path.stem)
     is_ours = not is_link_out(path, root)
     return Entry(
@@ -127,6 +132,11 @@ def _entry(run: str, root: Path, path: Path) -> Entry:
         stamp=((status.st_mtime_ns, status.st_size),),
         head=head(path) if is_ours else Head(),
         age=age(path) if is_ours else (0, []),
+        folder=folder,
+        pulse=max(
+            (one.stat().st_mtime_ns for one in (path.parent / LIVE_FOLDER).rglob("*.json")),
+            default=0,
+        ),
     )
 
 

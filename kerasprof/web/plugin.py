@@ -8,6 +8,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -17,6 +18,7 @@ from werkzeug.wrappers import Request
 
 from kerasprof.collector import collector_paused
 from kerasprof.errors import KerasProfError, one_line, unknown_name
+from kerasprof.live_summary import add_latest_run
 from kerasprof.results.files import PROFILES_BESIDE
 from kerasprof.tables.units import printable
 from kerasprof.web.assets import plotly_script, static_files
@@ -112,7 +114,8 @@ class Plugin(TBPlugin):
         if name == "trials":
             return self._trials(self._entry(request, "result"))
         baseline = self._entry(request, "baseline") if name == "compare" else None
-        return _page_of(name, self._entry(request, "profile"), baseline)
+        entry = self._entry(request, "profile")
+        return _page_of(name, entry, baseline, entry.pulse if name in ("overview", "run") else 0)
 
     def _trials(self, result: Entry) -> Data:
         path = result.files[0]
@@ -123,16 +126,19 @@ class Plugin(TBPlugin):
 
 def _listed(entry: Entry) -> Data:
     changing = {"stamp": str(entry.stamp), "created": printable(entry.head.created)}
-    return {"id": entry.id, **address_of(entry), **changing}
+    return {"id": entry.id, **address_of(entry), **changing, "pulse": str(entry.pulse)}
 
 
 @functools.lru_cache(maxsize=12)
-def _page_of(name: str, entry: Entry, baseline: Entry | None) -> Data:
+def _page_of(name: str, entry: Entry, baseline: Entry | None, pulse: int) -> Data:
     """An entry changes with its files, so a rewritten profile is never served from here."""
     if baseline:
         folders = baseline.folder, entry.folder
         return compare_data(open_profile(baseline), open_profile(entry), folders)
-    return page_data(name, open_profile(entry), folder=entry.folder, can_ask=True)
+    profile = replace(open_profile(entry))
+    if pulse:
+        add_latest_run(profile, entry.files[0].parent)
+    return page_data(name, profile, folder=entry.folder, can_ask=True)
 
 
 def _file(name: str, text: str) -> Any:

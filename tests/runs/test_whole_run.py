@@ -36,7 +36,11 @@ def slow_dataset():
             tf.numpy_function(lambda x: time.sleep(0.05) or x, [x], tf.float32), x.shape
         )
 
-    return tf.data.Dataset.from_tensors(Batches(1)[0]).repeat(8).map(lambda x, y: (wait(x), y))
+    # A slow first step would let tf.data's own prefetching get the window's batches ahead of time.
+    options = tf.data.Options()
+    options.autotune.enabled = options.experimental_optimization.inject_prefetch = False
+    batches = tf.data.Dataset.from_tensors(Batches(1)[0]).repeat(8)
+    return batches.map(lambda x, y: (wait(x), y)).with_options(options)
 
 
 def slow_data_loader():

@@ -54,6 +54,7 @@ def test_reload_back_and_the_theme_lose_nothing_in_the_file(report):
     assert x_range(settled(page, "roofline")) == pytest.approx(roofline)
     page.go_back()
     expect_the_view(page)
+    expect(page.locator("html")).to_have_attribute("data-theme", "dark")
     page.reload()
     expect_the_view(page)
     expect(open_page(page, "overview").locator(".value").first).to_have_text("100 ms")

@@ -124,7 +124,7 @@ def test_what_tune_and_compare_found(visit, open_tab, capsys):
     def check_comparison(root):
         expect(root.locator("main")).to_contain_text(f"A: {HOSTILE}: 10.0 ms a step")
         assert [row[:4] for row in rows(root, "Trials")] == [
-            ["B, over all rounds", "0.80×", "0.62× to 0.91×", "slower"],
+            ["B, over the rounds that count", "0.80×", "0.62× to 0.91×", "slower"],
             *(["Round 1", "0.83×", "", ""], ["Round 2", "0.77×", "", ""]),
         ]
 
@@ -141,5 +141,6 @@ def test_what_tune_and_compare_found(visit, open_tab, capsys):
         page.close()
 
     Path("logs/tuned/tuning.json").write_text('{"script": 3')
-    assert command(["view", "logs/tuned"]) == 2
+    assert command(["export", "logs/tuned", "-o", "profile.html"]) == 0
+    assert command(["view", "logs/tuned/tuning.json"]) == 2
     assert "Run `kerasprof tune` again" in capsys.readouterr().err

@@ -1,12 +1,14 @@
 """While the log directory changes, the tab swaps nothing without a word."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+import msgspec
 import pytest
 from browsing import cells, expect_layer, open_page, rows, settled
 from playwright.sync_api import expect
@@ -15,7 +17,9 @@ from serving import tensorboard
 
 import kerasprof
 from kerasprof.comparison.listing import profile_table
+from kerasprof.files import write_whole
 from kerasprof.loading import load_all
+from kerasprof.records.monitoring import Pulse
 
 LONG = "sweep/" + "learning_rate=0.001," * 4 + "seed=17"
 
@@ -129,13 +133,42 @@ def test_a_real_fit_with_the_tab_open(open_tab):
         page.close()
 
 
-def test_a_cold_profile_gives_way_with_a_word(open_tab):
+def test_a_cold_profile_gives_way_with_a_word_and_the_run_page_follows_the_pulse(open_tab):
     cold = replace(made_profile(speeds=(9,)), cold=True).save("logs/train_step_1.kprof")
     with tensorboard("--logdir", "logs") as address:
         page, tab = open_tab(address)
         expect(tab.locator(".value").first).to_have_text("900 ms")
-        made_profile().save("logs/train_steps_21-23.kprof")
+        warm = replace(made_profile(), created="2026-01-01T10:00:00+00:00")
+        warm.run.finished = False
+        warm.save("logs/train_steps_21-23.kprof")
         cold.unlink()
         expect(tab.locator(".value").first).to_have_text("100 ms")
         expect(tab.locator(".news")).to_contain_text("has replaced the cold profile")
+
+        expect(open_page(tab, "run")).to_contain_text("120 steps")
+        pulse = Pulse("train", "net", 900, replace(warm.run, steps=900), 9, 0, 8, (warm.created,))
+        write_whole(Path("logs/live/train_run.json"), msgspec.json.encode(pulse))
+        expect(tab.locator("main")).to_contain_text("900 steps")
+        page.close()
+
+
+def test_a_baseline_that_was_found_goes_with_its_profile(open_tab):
+    for minute, run in enumerate(("wide_1", "wide_2")):
+        save(flat_profile([5, 5]), run, minute)
+    for minute, run in enumerate(("net_1", "net_2"), 2):
+        save(made_profile(), run, minute)
+    with tensorboard("--logdir", "logs") as address:
+        page, tab = open_tab(address, "#kerasprof&kp.page=compare")
+        baseline = tab.get_by_label("Baseline (A)")
+        expect(baseline).to_have_value("net_1 / train_steps_21-23")
+        page.reload()
+        open_page(tab, "profiles").locator("tbody tr", has_text="wide_2").click()
+        open_page(tab, "compare")
+        expect(baseline).to_have_value("wide_1 / train_steps_21-23")
+        # One that was chosen stays, unless it would be compared with itself.
+        baseline.select_option("net_2 / train_steps_21-23")
+        tab.get_by_label("Run (B)").select_option("wide_1")
+        expect(tab.locator(".setting")).to_have_text(re.compile("^A: net_2 .* B: wide_1 "))
+        tab.get_by_label("Run (B)").select_option("net_2")
+        expect(baseline).to_have_value("net_1 / train_steps_21-23")
         page.close()

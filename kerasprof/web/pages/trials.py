@@ -72,10 +72,12 @@ def _tuning(found: Findings) -> Data:
 def _comparison(found: Comparison) -> Data:
     changes = found.change, found.change_high, found.change_low
     speedup, low, high = (1 / (1 + change) for change in changes)
-    rows = [_row("B, over all rounds", speedup, low, high, found.verdict)]
+    rows = [_row("B, over the rounds that count", speedup, low, high, found.verdict)]
     for number, (a, b) in enumerate(zip(found.a.runs_ms, found.b.runs_ms, strict=False), 1):
         rows.append({"name": f"Round {number}", "a_ms": a, "b_ms": b})
-        if "batch size" not in found.differences:
+        if number in found.left_out:
+            rows[-1]["name"] += ", disturbed and left out"
+        elif "batch size" not in found.differences:
             rows[-1]["speedup"] = a / b
     rows[0] |= {"a_ms": found.a.step_ms, "b_ms": found.b.step_ms}
     steps = [Column(f"{s.lower()}_ms", f"{s} ms", "ms", f"A warm step of {s}") for s in "AB"]

@@ -36,7 +36,14 @@ export class Address {
     const isSame = (key) => before.get(key) === after.get(key);
     const keys = [...before.keys(), ...after.keys()];
     if (keys.every(isSame)) return false;
-    if (keys.every((key) => key === "page" || key.includes(".") || isSame(key))) {
+    // The theme is the reader's, wherever they go.
+    after.delete("theme");
+    if (before.has("theme")) after.set("theme", before.get("theme"));
+    if (
+      keys.every(
+        (key) => ["page", "baseline", "found"].includes(key) || key.includes(".") || isSame(key),
+      )
+    ) {
       for (const [key, value] of before) {
         if (key.includes(".") && !key.startsWith(`${after.get("page")}.`)) after.set(key, value);
       }

@@ -26,7 +26,7 @@ export const PROFILE_PAGES = Object.keys(OF_A_PROFILE);
 export class App {
   /**
    * `source` has `pages()`, the names of those that it has; `load(name)`, which gives a page's data
-   * or an `error` to show in its place; `showControls()`; and `side("A")`, the changes of the
+   * or an `error` to show in its place; `showControls()`; `choose(changes)`, which goes there; and `side("A")`, the changes of the
    * address that lead to one side of a comparison.
    */
   constructor(address, source) {
@@ -79,8 +79,8 @@ export class App {
   /** Goes where a row or a mark leads: to a layer, to another profile, or to both. */
   async follow({ layer, side, ...profile }) {
     const ofLayer = { "layers.layer": layer, "layers.search": "", "layers.zoom": "" };
-    await this.go({
-      ...(profile.run && { ...this.address.zoomedOut(), follow: "", ...profile }),
+    await this.source.choose({
+      ...(profile.run && { follow: "", ...profile }),
       ...(side && this.source.side(side)),
       ...(layer ? { page: "layers", ...ofLayer } : { page: "overview" }),
     });

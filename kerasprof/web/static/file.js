@@ -33,6 +33,11 @@ const source = {
 
   side: (side) => ({ profile: side === "A" && tagOf("baseline").textContent }),
 
+  choose(changes) {
+    const isOther = "profile" in changes && (changes.profile || "0") !== chosen();
+    return app.go({ ...(isOther && address.zoomedOut()), ...changes });
+  },
+
   load(page) {
     const name = tagOf(page) ? page : `${page}-${chosen()}`;
     if (tagOf(name)) return read(name, "application/json").json();
@@ -44,7 +49,7 @@ const source = {
 
   showControls() {
     const options = labels.map((label, index) => [String(index), label]);
-    const choose = (profile) => app.go({ ...address.zoomedOut(), profile });
+    const choose = (profile) => source.choose({ profile });
     const flip = () => {
       address.state.theme = isDark() === prefersDark.matches && (isDark() ? "light" : "dark");
       applyTheme();

@@ -96,6 +96,8 @@ export class Icicle {
   /** In a group that doesn't have the chosen layer, its largest one is chosen. */
   zoom(node) {
     this.root = node;
+    // Under another root, another layer would be the default.
+    this.state.layer ??= this.marked?.row.path;
     if (isWithin(this.marked, node) || !node.above) this.draw();
     else this.choose(node.row ?? this.largest(), "stay");
   }

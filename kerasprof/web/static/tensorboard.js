@@ -54,6 +54,11 @@ function followTheme(onChange) {
   }).observe(body, { attributeFilter: ["class"] });
 }
 
+/** A run that goes on has a new pulse every few seconds, which only the Run page follows. */
+function withoutPulse(value) {
+  return JSON.stringify(value, (key, inner) => (key === "pulse" ? undefined : inner));
+}
+
 class Tab {
   listing = {};
 
@@ -88,7 +93,8 @@ class Tab {
   }
 
   version() {
-    return JSON.stringify([this.used(), this.listing.error]);
+    const used = [this.used(), this.listing.error];
+    return this.app.page === "run" ? JSON.stringify(used) : withoutPulse(used);
   }
 
   async load(name) {
@@ -99,7 +105,12 @@ class Tab {
     if (name === "trials") {
       wanted.result ??= label(results.findLast(({ run }) => run === wanted.run) ?? results.at(-1));
     }
-    if (name === "compare" && choice.shown && !wanted.baseline) await this.findBaseline();
+    if (choice.shown && choice.baseline === choice.shown) wanted.baseline = "";
+    if (name === "compare" && choice.shown && !wanted.baseline) {
+      this.loaded = this.version();
+      await this.findBaseline();
+      if (this.app.page !== name) return {};
+    }
     this.loaded = this.version();
     const [first, second] = this.used();
     if (name === "trials" && first) return get("page", { name, result: first.id });
@@ -125,19 +136,20 @@ class Tab {
       this.address.change(placeOf(baseline));
       baseline = shown;
     }
-    this.found = wanted.baseline = label(baseline);
+    this.address.change({ baseline: label(baseline), found: "yes" });
     this.showControls();
   }
 
   choose(changes) {
     const { address, choice } = this;
-    const isOtherProfile = ["run", "window", "worker"].some((key) => key in changes);
-    // A baseline that the reader didn't choose may be of another model than the next run.
-    const isStale = "run" in changes && address.state.baseline === this.found;
-    choice.startAfresh();
-    this.app.go({
+    const differs = (key) => key in changes && (changes[key] || undefined) !== address.state[key];
+    const isOtherProfile = ["run", "window", "worker"].some(differs);
+    // A baseline that the reader didn't choose may be of another model or phase than the next profile.
+    const isStale = isOtherProfile && address.state.found;
+    if (isOtherProfile || !changes.page) choice.startAfresh();
+    return this.app.go({
       ...(isOtherProfile && address.zoomedOut()),
-      ...(isStale && { baseline: "" }),
+      ...((isStale || "baseline" in changes) && { baseline: "", found: "" }),
       ...changes,
     });
   }
@@ -151,10 +163,10 @@ class Tab {
   }
 
   async poll() {
-    const before = JSON.stringify(this.listing);
+    const before = withoutPulse(this.listing);
     this.listing = await get("profiles");
     if (!this.listing.error) this.choice.update(this.listing);
-    if (JSON.stringify(this.listing) !== before) this.showControls();
+    if (withoutPulse(this.listing) !== before) this.showControls();
     // While TensorBoard is away, or a profile is gone, what is on the page stays.
     const isLost = this.listing.error || this.used().includes(undefined);
     if (isLost && this.app.data && !this.app.data.error) this.loaded = null;
@@ -163,7 +175,8 @@ class Tab {
 
   async follow() {
     // TensorBoard hides the frame while another of its tabs is open.
-    if (this.loaded === undefined || (!document.hidden && innerWidth > 0)) await this.poll();
+    const isSeen = this.loaded === undefined || (!document.hidden && innerWidth > 0);
+    if (isSeen) await this.poll().catch(reportError);
     setTimeout(() => this.follow(), POLL_MS);
   }
 }

@@ -22,7 +22,7 @@ def spin(seconds):
 
 class Spinning(Batches):
     def __getitem__(self, index):
-        spin(0.02)
+        spin(0.06)
         return super().__getitem__(index)
 
     def on_epoch_end(self):
@@ -36,11 +36,12 @@ def fit(model, *data, callbacks=(), config=(), **options):
 
 
 def test_the_loader_and_a_callback_by_function_and_the_end_of_an_epoch():
+    # Each function lasts for several samples, so chance can't give one the other's.
     def log(batch, logs):
-        time.sleep(0.02)
+        time.sleep(0.06)
 
     logging = keras.callbacks.LambdaCallback(on_train_batch_end=log)
-    profile = fit(mlp(), Spinning(30), callbacks=[logging], epochs=2, config={"steps": (12, 18)})
+    profile = fit(mlp(), Spinning(16), callbacks=[logging], epochs=2, config={"steps": (4, 11)})
     rows = {row["function"]: row for row in profile.view("python").rows}
     assert (rows["spin"]["where"], rows["log"]["where"]) == ("loader", "callback")
     assert (rows["log"]["file"], rows["log"]["line"]) == (__file__, log.__code__.co_firstlineno + 1)

@@ -26,7 +26,8 @@ RUNS = [
         for backend in ALL
     ),
     *(("tensorflow", name) for name in ("diff_noise", "page_load")),
-    *((backend, name) for name in ("monitor", "generation") for backend in ALL),
+    ("jax", "monitor"),
+    *((backend, "generation") for backend in ALL),
     ("jax", "compare_gate"),
     ("tensorflow", "tuning", "--grid"),
     ("tensorflow", "clinic"),  # It chooses a backend for each of its programs.

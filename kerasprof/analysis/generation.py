@@ -12,6 +12,8 @@ from kerasprof.records import unknowns
 from kerasprof.records.generation import GenerateCall, Generation
 from kerasprof.records.profile import Op, ProfileRecord
 
+_SMALL_REST = 0.25
+
 
 def sampler_loop(
     shared: StepShares, positions: list[int], ops: Sequence[Op]
@@ -45,6 +47,8 @@ def add_generation(
         profile.steps = [replace(step, batch_size=round(one.sequences)) for step, one in sized]
         profile.batch_size = whole(call.sequences)
     found = profile.generation = _generation(call)
+    if call.loop_seconds is not None:
+        found.outside_loop_ms = 1000 * max(call.seconds - call.loop_seconds, 0)
     if found.token_ms is None:
         profile.unknown[unknowns.TOKEN_TIMES] = (
             "a call added no second token, or went over several batches"
@@ -65,6 +69,13 @@ def add_untraced_calls(profile: ProfileRecord, call: GenerateCall | None) -> Non
     untraced = _generation(call)
     names = "tokens_per_second", "first_token_ms", "token_ms", "tokenizer_ms"
     known = {name: value for name in names if (value := getattr(untraced, name)) is not None}
+    # No clock sees a compiled loop, and the tracer slows it. But where the rest of a call is small,
+    # an untraced call less that rest is the loop's time.
+    rest = traced.outside_loop_ms
+    if "token_ms" not in known and traced.token_ms and rest is not None and call.passes > 1:
+        loop_ms = 1000 * call.seconds - rest
+        if rest < _SMALL_REST * (profile.step_ms or 0) and loop_ms > 0:
+            known["token_ms"] = loop_ms / call.passes
     profile.generation = replace(traced, untraced=tuple(known), **known)
 
 

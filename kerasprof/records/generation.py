@@ -48,5 +48,7 @@ class Generation:
     """New tokens, over the time of the whole call."""
     cache_bytes: int | None
     tokenizer_ms: float | None = None
+    outside_loop_ms: float | None = None
+    """The part of a traced call before and after the sampler's loop."""
     untraced: tuple[str, ...] = ()
     """The names of the figures that come from untraced calls. The others are of the traced ones."""

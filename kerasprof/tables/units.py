@@ -75,7 +75,11 @@ def plural(amount: int, noun: str) -> str:
 
 
 def _signed(plain: Callable[[float], str]) -> Callable[[float], str]:
-    return lambda value: ("+" if value > 0 else "-" if value < 0 else "") + plain(abs(value))
+    def signed(value: float) -> str:
+        text = plain(abs(value))
+        return text if not value or text.startswith("<") else ("+" if value > 0 else "-") + text
+
+    return signed
 
 
 _BY_UNIT: dict[str, Callable[[Any], str]] = {

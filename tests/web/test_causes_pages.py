@@ -144,3 +144,13 @@ def test_what_tune_and_compare_found(visit, open_tab, capsys):
     assert command(["export", "logs/tuned", "-o", "profile.html"]) == 0
     assert command(["view", "logs/tuned/tuning.json"]) == 2
     assert "Run `kerasprof tune` again" in capsys.readouterr().err
+
+
+def test_a_chart_of_one_trial_has_room_for_its_axis(visit):
+    found = tuned(FakeRunner(lambda settings: 10), knobs={"backend": ["jax"]})
+    write_json(Path("logs/tuning.json"), found)
+    assert command(["export", "logs", "-o", "trials.html"]) == 0
+    main = settled(visit(Path("trials.html").resolve().as_uri()), "trials")
+    assert len(traces(main)[0]["x"]) == 1
+    tick, title = (main.locator(part).first.bounding_box() for part in (".xtick", ".xtitle"))
+    assert title["y"] >= tick["y"] + tick["height"]

@@ -73,7 +73,9 @@ def test_new_deleted_and_damaged_runs(open_tab):
         expect(tab.locator(".value").first).to_have_text("200 ms")
 
         main = open_page(tab, "profiles")
-        assert rows(main, "2 profiles") == cells(profile_table(*load_all(Path("logs"))))
+        shown, listed = rows(main, "2 profiles"), cells(profile_table(*load_all(Path("logs"))))
+        assert [*map(sorted, shown)] == [*map(sorted, listed)]
+        assert shown[1][:2] == ["quick/train_steps_21-23.kprof", "200"]
         expect(main).to_contain_text("is cut short")
         main.locator("tbody tr", has_text="another_model").press("Enter")
         expect(tab.locator("h1")).to_contain_text("another_model: net")
@@ -168,7 +170,7 @@ def test_a_baseline_that_was_found_goes_with_its_profile(open_tab):
         # One that was chosen stays, unless it would be compared with itself.
         baseline.select_option("net_2 / train_steps_21-23")
         tab.get_by_label("Run (B)").select_option("wide_1")
-        expect(tab.locator(".setting")).to_have_text(re.compile("^A: net_2 .* B: wide_1 "))
+        expect(tab.locator(".setting")).to_have_text(re.compile(r"^A: net_2 .*\sB: wide_1 "))
         tab.get_by_label("Run (B)").select_option("net_2")
         expect(baseline).to_have_value("net_1 / train_steps_21-23")
         page.close()

@@ -41,7 +41,7 @@ def compare_data(a: Profile, b: Profile, folders: Sequence[str] = ("", "")) -> D
     said = ("Step:", "FLOPs:", "Parameters:", "Estimated peak", "Measured peak")
     return {
         "title": "From A to B",
-        "setting": printable("A: {}. B: {}.".format(*names)),
+        "setting": "A: {}.\nB: {}.".format(*map(printable, names)),
         "tiles": tiles,
         "lines": texts(line for line in table.lines if not line.startswith(said)),
         "bars": [

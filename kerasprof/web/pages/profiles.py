@@ -31,6 +31,8 @@ def profiles_data(entries: Sequence[Entry]) -> Data:
     if not found:
         return {"error": texts(problems)}
     table = profile_table(found, problems)
+    # A page scrolls sideways, and many settings would push the step time out of sight.
+    table.columns.sort(key=lambda column: column.key not in ("profile", "step_ms"))
     data = table_data(table)
     for shown, row in zip(data["rows"], table.rows, strict=True):
         shown["opens"] = address_of(windows[row["profile"]])

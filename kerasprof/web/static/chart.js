@@ -106,6 +106,8 @@ export async function draw(box, traces, layout, { tip, on = {}, state } = {}) {
       plot_bgcolor: "rgba(0,0,0,0)",
       margin: { l: 8, r: 12, t: 8, b: 8 },
       height: box.clientHeight,
+      // Plotly would keep 64 pixels for a chart of one row, and lay the axis's title over its ticks.
+      minreducedheight: 16,
       showlegend: false,
       hovermode: "closest",
       // Where there is nothing to zoom, a finger scrolls the page.

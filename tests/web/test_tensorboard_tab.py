@@ -152,3 +152,15 @@ def test_a_large_model_s_ops_are_fetched_for_the_chosen_layer(open_tab):
         expect_layer(tab, "block_2")
         assert [row[2] for row in rows(tab, "Ops of block_2")] == ["22.0", "12.0", "5.00", "1.00"]
         page.close()
+
+
+def test_tensorboard_s_own_cards_show_which_is_time_and_which_flops(visit):
+    profile = made_profile()
+    write_events(profile, report_of(profile, []), TensorBoardOptions(), Path("logs"))
+    with tensorboard("--logdir", "logs") as address:
+        page = visit(f"{address}?tagFilter=by_layer/head#timeseries", address, lambda url: False)
+        # TensorBoard cuts a title short before its last slash.
+        ends = page.locator("scalar-card .second-text-part")
+        expect(ends).to_have_text(["/head (FLOPs)", "/head (ms)"], timeout=60_000)
+        assert ends.evaluate_all("all => all.every(end => end.scrollWidth <= end.clientWidth)")
+        page.close()

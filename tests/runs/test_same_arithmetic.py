@@ -64,6 +64,7 @@ def updates(middle, optimizer, callbacks):
     model = keras.Model(inputs, layers.Dense(4)(middle(layers.Dense(8)(inputs))))
     compile_for(model, "graph", optimizer())
     context.enable_graph_collection()
+    context.export_run_metadata()  # After Keras's TensorBoard callback, all graphs pile up there.
     try:
         model.fit(*data_for(model, 10), batch_size=4, verbose=0, callbacks=callbacks)
         graphs = context.export_run_metadata().function_graphs

@@ -86,15 +86,15 @@ def test_a_function_that_sleeps_gets_little_of_the_cpu_time_of_the_one_before(mo
     # A sample is rarer than a turn, as it is in a process with many threads.
     monkeypatch.setattr("kerasprof.host.sampler._INTERVAL_SECONDS", 0.025)
     sampler = PythonSampler()
-    while sampler._samples < 100:
+    while sampler._samples < 200:
         work()
         rest()
     lines = sampler.stop().lines
     used = {
         name: sum(x.cpu_seconds for x in lines if x.function == name) for name in ("work", "rest")
     }
-    # This fails if 30 samples or fewer find `work`, which a fair coin does once in 25,000 times.
-    assert used["work"] > 1.5 * used["rest"]
+    # This fails if a third of the samples or fewer find `work`: about one time in a million.
+    assert used["work"] > 2 * used["rest"]
 
 
 def test_turns_that_overlap_leave_the_interval_as_it_was():

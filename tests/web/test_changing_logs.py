@@ -73,8 +73,10 @@ def test_new_deleted_and_damaged_runs(open_tab):
         expect(tab.locator(".value").first).to_have_text("200 ms")
 
         main = open_page(tab, "profiles")
-        shown, listed = rows(main, "2 profiles"), cells(profile_table(*load_all(Path("logs"))))
-        assert [*map(sorted, shown)] == [*map(sorted, listed)]
+        shown, listed = rows(main, "2 profiles"), profile_table(*load_all(Path("logs")))
+        step = [column.key for column in listed.columns].index("step_ms")
+        listed.columns.insert(1, listed.columns.pop(step))
+        assert shown == cells(listed)
         assert shown[1][:2] == ["quick/train_steps_21-23.kprof", "200"]
         expect(main).to_contain_text("is cut short")
         main.locator("tbody tr", has_text="another_model").press("Enter")

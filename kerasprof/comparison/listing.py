@@ -6,10 +6,10 @@ from typing import Any
 
 import yaml
 
-from kerasprof.hydra_overrides import overrides_by_key
 from kerasprof.loading import Found
 from kerasprof.logdirs import HYDRA_OVERRIDES, in_natural_order
 from kerasprof.profile import Profile
+from kerasprof.redaction import overrides_by_key
 from kerasprof.tables.cells import Column
 from kerasprof.tables.table import Table
 from kerasprof.tables.units import exact, plural

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from kerasprof.hydra_overrides import overrides_by_key
+from kerasprof.redaction import overrides_by_key
 
 _SEARCH_PATH = "pkg://kerasprof.conf"
 
@@ -45,8 +45,8 @@ def hydra_run_directory() -> Path | None:
 
 
 def hydra_overrides() -> dict[str, str]:
-    """What the command line of the running Hydra app has set."""
-    return overrides_by_key(_hydra_value("overrides.task") or ())
+    """What the command line of the running Hydra app has set, without possible secrets."""
+    return overrides_by_key(_hydra_value("overrides.task") or (), _hydra_value("runtime.choices"))
 
 
 def _hydra_value(key: str) -> Any:
@@ -62,4 +62,4 @@ def _hydra_value(key: str) -> Any:
 
     value = OmegaConf.select(HydraConfig.get(), key)  # type: ignore[arg-type]
     # As it was typed: an interpolation in an override refers to the app's config, not Hydra's.
-    return OmegaConf.to_container(value, resolve=False) if OmegaConf.is_list(value) else value
+    return OmegaConf.to_container(value, resolve=False) if OmegaConf.is_config(value) else value

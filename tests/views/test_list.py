@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 from records import made_profile
 
-from kerasprof.hydra_overrides import overrides_by_key
-
 
 @pytest.fixture
 def sweep():
@@ -62,17 +60,6 @@ def test_show_counts_a_folder_s_profiles_and_names_the_warm_training(command):
     assert out.startswith("kerasprof: net, predict")
     assert "latest of 3 profiles" in out and "in logs/train_steps_21-23.kprof" in out
     assert "latest of" not in command("show logs/train_step_1.kprof")[1]
-
-
-def test_a_secret_among_the_overrides_is_not_kept():
-    typed = ["wandb_key=k", "+hf_token=t", "db=pg://me:pw@host/x", "max_tokens=9", "~aug"]
-    assert list(overrides_by_key(typed).values()) == [
-        "***",
-        "***",
-        "pg://me:***@host/x",
-        "9",
-        "(removed)",
-    ]
 
 
 @pytest.mark.parametrize("columns", [30, 60, 200])

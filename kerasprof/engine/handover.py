@@ -191,6 +191,7 @@ class Handover:
         """More such calls are expected, and they all add up to one run."""
         self._is_between_calls = True
         self._reporter.wait()
+        self._reporter.secure_uploads()
 
     def no_more_calls(self) -> None:
         try:

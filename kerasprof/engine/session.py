@@ -2,7 +2,9 @@
 
 import atexit
 import contextlib
+import functools
 import os
+import sys
 import threading
 import weakref
 from collections import deque
@@ -41,7 +43,8 @@ class Session:
         self._is_stopped = False
         self._turn = threading.Lock()
         self._too_slow: weakref.ref[Call[Any]] | None = None
-        _sessions.add(self)
+        self._is_inherited = False
+        self._close_at_exit()
 
     @property
     def call(self) -> Call[Any] | None:
@@ -66,6 +69,10 @@ class Session:
         """
         if self.is_off:
             return None
+        if self._is_inherited:
+            self._is_inherited = False
+            self._reporter.move_to_this_process()
+            self._close_at_exit()
         phase = self._phases.get(spec.phase, group)
         if not self._turn.acquire(blocking=False) and not self._wait_for_turn(phase):
             return None
@@ -89,6 +96,7 @@ class Session:
             if not self.is_off:
                 self.handover.no_more_calls()
             self._reporter.wait()
+            self._reporter.secure_uploads()
         except Exception as error:
             if not is_fault(error):
                 raise
@@ -100,6 +108,12 @@ class Session:
         if self._call is not None:
             self._call.abandon()
         report_fault(error, "profiling stopped, and the run goes on.", self.config.logdir)
+
+    def _close_at_exit(self) -> None:
+        _sessions.add(self)
+        multiprocessing = sys.modules.get("multiprocessing")
+        if multiprocessing and multiprocessing.parent_process():
+            _close_when_child_ends(os.getpid())
 
     def _wait_for_turn(self, phase: Phase) -> bool:
         """Near a window, short calls from several threads take turns, so that a trace has one call."""
@@ -142,9 +156,18 @@ def _close_sessions() -> None:
         delete_temporary_traces()
 
 
+@functools.cache
+def _close_when_child_ends(pid: int) -> None:
+    """Register once in each child of `multiprocessing`, which runs its finalizers but no `atexit`."""
+    from multiprocessing.util import Finalize
+
+    Finalize(None, _close_sessions, exitpriority=0)
+
+
 def _stop_in_child() -> None:
-    """A forked worker has a copy of each session, which must neither trace nor report."""
+    """Stop a forked worker's copy of each session that is in a call. Any other waits for one."""
     for session in list(_sessions):
+        session._is_inherited = True
         if session.call is not None:
             session._is_stopped = True
             session.call.abandon()

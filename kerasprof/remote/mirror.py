@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from kerasprof.background import Background
+from kerasprof.capture import PREFIX, WINDOW_FILE
 from kerasprof.errors import one_line, warn
 from kerasprof.remote.uploads import Uploads
 from kerasprof.remote.urls import shown
@@ -20,6 +21,8 @@ from kerasprof.scripts import our_environment
 _PATIENCE_SECONDS = 20
 _SLOWEST_BYTES_PER_SECOND = 500_000
 """At its exit, a process waits for its patience, and for as long as the files take at this rate."""
+_IMPORTING_PID = os.getpid()
+_FORKED_WITHOUT_EXEC = 0x40
 
 
 class Mirror:
@@ -33,7 +36,7 @@ class Mirror:
         self._is_failing = self._has_warned = False
 
     def url_of(self, path: Path) -> str:
-        return shown(f"{self.url}/{path.relative_to(self.folder).as_posix()}")
+        return f"{shown(self.url)}/{path.relative_to(self.folder).as_posix()}"
 
     def sync(self, deleted: Iterable[Path] = ()) -> None:
         """It returns at once."""
@@ -44,6 +47,21 @@ class Mirror:
     def wait(self, seconds: float) -> None:
         """A store that is failing isn't waited for."""
         self._thread.wait(0 if self._is_failing else seconds)
+
+    def catch_up(self) -> None:
+        """Wait until every file has arrived, as long as at an exit. A store that hangs is waited for once."""
+        self.sync()
+        self.wait(self._patience_seconds())
+        if self._thread.is_busy and not (self._is_failing or self._thread.is_this_a_job()):
+            self._is_failing = True
+            self._warn_of_files_left()
+
+    def _patience_seconds(self) -> float:
+        size = sum(size for _, size in self._uploads.changed().values())
+        return _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+
+    def _warn_of_files_left(self) -> None:
+        warn(f"not all files have reached {shown(self.url)}. They are all in {self.folder}.")
 
     def _send(self) -> None:
         try:
@@ -59,14 +77,18 @@ class Mirror:
                 )
 
     def close(self) -> None:
-        """Send what is left. The local copy goes only if all of it has arrived."""
+        """Send what is left. The folder is deleted only if nothing in it would be lost."""
         uploads = self._uploads
-        size = sum(size for _, size in uploads.changed().values())
-        deadline = time.monotonic() + _PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND
+        deadline = time.monotonic() + self._patience_seconds()
         with contextlib.suppress(Exception):  # A warning that is an error comes too late.
             self.wait(deadline - time.monotonic())
         if (uploads.changed() or uploads.unwanted) and not self._send_apart(deadline):
-            warn(f"not all files have reached {shown(self.url)}. They are all in {self.folder}.")
+            self._warn_of_files_left()
+        elif any(self.folder.rglob(f"{PREFIX}*/{WINDOW_FILE}")):
+            warn(
+                f"some traced steps have no profile yet, and are not in {shown(self.url)}. "
+                f"They are kept in {self.folder}, and `kerasprof show {self.folder}` reads them."
+            )
         else:
             shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -102,6 +124,21 @@ def wait_for_uploads(url: str) -> None:
     for mirror in list(_mirrors.values()):
         if mirror.url.startswith(url) or url.startswith(mirror.url):
             mirror.wait(_PATIENCE_SECONDS)
+
+
+def may_end_abruptly() -> bool:
+    """Return whether this process may end without running its exit handlers.
+
+    A forked process ends with `os._exit`, and a pool terminates its workers, however it made them.
+    """
+    multiprocessing = sys.modules.get("multiprocessing")
+    if os.getpid() != _IMPORTING_PID or (multiprocessing and multiprocessing.parent_process()):
+        return True
+    # Only Linux can tell of a fork from before kerasprof was imported.
+    with contextlib.suppress(OSError, ValueError, IndexError):
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return bool(int(flags) & _FORKED_WITHOUT_EXEC)
+    return False
 
 
 @contextlib.contextmanager

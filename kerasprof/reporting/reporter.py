@@ -20,6 +20,7 @@ from kerasprof.outputs.catalog import TensorBoardOptions
 from kerasprof.profile import Profile
 from kerasprof.records.monitoring import Pulse
 from kerasprof.records.step_numbers import describe_steps
+from kerasprof.remote.mirror import may_end_abruptly
 from kerasprof.reporting import reader_process
 from kerasprof.reporting.publisher import Publisher
 from kerasprof.streams import nothing_left_in
@@ -42,7 +43,7 @@ class Reporter:
         self._publisher = Publisher(config)
         self._profiles: dict[str, Profile] = {}
         self._saved: dict[str, SavedCapture] = {}
-        self._has_jobs = self._has_uploads = False
+        self._has_jobs = self._has_uploads = self._has_new_reports = False
         self._series: dict[object, deque[str]] = {}
         self._dropped: deque[str] = deque()
         self._baselines: dict[tuple[str, str, bool], Profile] = {}
@@ -116,6 +117,23 @@ class Reporter:
             self._has_uploads = False
             mirror.sync()
             mirror.wait(_UPLOAD_SECONDS)
+            self._has_new_reports = True  # The run's last summary counts as one.
+            self.secure_uploads()
+
+    def secure_uploads(self) -> None:
+        """Wait for the upload of new reports, in a process whose exit may not wait for it."""
+        if self._has_new_reports:
+            self._has_new_reports = False
+            if (mirror := self._config.mirror) and may_end_abruptly():
+                self._publisher.wait()
+                mirror.catch_up()
+
+    def move_to_this_process(self) -> None:
+        """After a fork, write to a mirror of this process's own. The parent's is not ours to upload."""
+        if self._config.mirror:
+            self._publisher = Publisher(self._config)
+            self._profiles.clear()
+            self._saved.clear()
 
     def no_more_profiles(self) -> None:
         if self._profiles:
@@ -138,7 +156,7 @@ class Reporter:
             finally:
                 self.busy_seconds += time.perf_counter() - start
 
-        self._has_jobs = self._has_uploads = True
+        self._has_jobs = self._has_uploads = self._has_new_reports = True
         self._publisher.look_around()
         background.submit(guarded)
 
@@ -171,6 +189,7 @@ class Reporter:
             if (old := self._profiles.pop(earlier, None)) is not None:
                 self._publisher.withdraw(old)
         profile.overrides = dict(self._config.hydra_overrides)
+        profile.overrides_are_redacted = True
         if any(window.when for window in self._config.windows) and not profile.cold:
             self._hold_against_earlier(profile)
         self._profiles[capture.id] = profile

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import fsspec
@@ -16,9 +17,10 @@ from records import made_profile
 from serving import get, tensorboard
 
 import kerasprof
-from kerasprof import KerasProfWarning
+from kerasprof import KerasProfError, KerasProfWarning
 from kerasprof.cli import main
 from kerasprof.remote import mirror
+from kerasprof.reporting import reader_process
 
 QUIET = {"console": False}
 
@@ -130,3 +132,108 @@ def test_training_does_not_wait_for_a_store_that_hangs_and_the_copy_stays(monkey
         uploads.close()
     assert len(list(uploads.folder.glob("*.kprof"))) == 3
     released.set()
+
+
+def before_each_request(server, action):
+    """Has `action` see the method and the path of each request, which moto then answers."""
+    app = server._server.app
+
+    def watched(environ, start_response):
+        action(environ["REQUEST_METHOD"], environ["PATH_INFO"])
+        return app(environ, start_response)
+
+    server._server.app = watched
+
+
+CHILDREN = """
+import multiprocessing, os, sys
+
+def trainer(name):
+    from fakes import Trainer
+    return Trainer(every=10, logdir=f"{sys.argv[1]}/{name}", outputs={"console": False})
+
+def fit(name):
+    trainer(name).fit(38)
+
+def predict(name, calls):
+    serving = trainer(name)
+    for _ in range(calls):
+        serving.predict_on_batch()
+
+def fork(work):
+    if not os.fork():
+        work()
+        os._exit(0)
+
+fork(lambda: fit("forked_before_import"))
+inherited = trainer("inherited")
+fork(lambda: inherited.fit(38))
+fork(lambda: predict("short_calls", 36))
+context = multiprocessing.get_context("fork")
+# Its last window is cut short, so it is reported only as the child ends.
+process = context.Process(target=predict, args=("process", 32))
+process.start()
+with context.Pool(1) as pool:
+    pool.map(fit, ["pool"])
+process.join()
+assert [process.exitcode, *(os.wait()[1] for _ in range(3))] == [0] * 4
+"""
+
+
+def test_every_kind_of_child_process_uploads_all_to_a_slow_store(server):
+    before_each_request(server, lambda method, _: method == "PUT" and time.sleep(0.5))
+    done = subprocess.run([sys.executable, "-c", CHILDREN, server.url], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    kinds = ("forked_before_import", "inherited", "short_calls", "process", "pool")
+    assert {kind: len(names(f"{server.url}/{kind}")) for kind in kinds} == dict.fromkeys(kinds, 3)
+
+
+def test_no_bucket_is_made_or_asked_about(server):
+    requests = []
+    before_each_request(server, lambda *request: requests.append(request))
+    with pytest.raises(KerasProfError, match=r"Can't write s3://mistyped/a/p.kprof: .*bucket"):
+        made_profile().save("s3://mistyped/a/p.kprof")
+    with pytest.warns(KerasProfWarning, match="could not upload"):
+        Trainer(logdir="s3://mistyped/a", outputs=QUIET).fit(30)
+        mirror.mirror_of("s3://mistyped/a")._thread.wait(30)
+    Trainer(logdir=f"{server.url}/a", outputs=QUIET).fit(30)
+    assert kerasprof.load(f"{server.url}/a").steps
+    # All that is asked of a bucket itself is to list keys.
+    assert {method for method, path in requests if "/" not in path.strip("/")} <= {"GET"}
+    assert "mistyped" not in fsspec.filesystem("s3").ls("", refresh=True)
+
+
+def test_a_store_with_real_folders_gets_them():
+    url = f"local://{Path.cwd()}/not/yet"
+    made_profile().save(f"{url}/saved/p.kprof")
+    Trainer(steps=(2, 3), logdir=f"{url}/run", outputs=QUIET).fit(4)
+    assert kerasprof.load(f"{url}/saved") == made_profile()
+    assert len(kerasprof.load(f"{url}/run").steps) == 2
+
+
+def test_an_output_at_a_url_replaces_only_one_of_its_kind(server, capsys):
+    store, url = fsspec.filesystem("s3"), server.url
+    store.pipe_file(f"{url}/one.keras", b"PK")
+    store.pipe_file(f"{url}/out.csv", b"")
+    for _ in range(2):
+        made_profile().save(f"{url}/p.kprof")
+        assert main(["export", url, "-o", f"{url}/out.csv"]) == 0
+    assert main(["export", url, "--format", "csv", "-o", f"{url}/p.kprof"]) == 2
+    assert "p.kprof exists, and is no csv file" in capsys.readouterr().err
+    with pytest.raises(KerasProfError, match="is no profile file"):
+        made_profile().save(f"{url}/one.keras")
+    assert (kerasprof.load(url), store.cat(f"{url}/one.keras")) == (made_profile(), b"PK")
+
+
+def test_an_unfinished_capture_outlives_the_process(server, monkeypatch):
+    def killed(*_):
+        raise reader_process.ReaderKilled("was killed")
+
+    monkeypatch.setattr("kerasprof.reporting.reporter.LARGE_TRACE_EVENTS", 0)
+    monkeypatch.setattr(reader_process, "read", killed)
+    with pytest.warns(KerasProfWarning, match="tries again"):
+        Trainer(steps=(2, 3), logdir=server.url, outputs=QUIET).fit(4)
+    uploads = mirror.mirror_of(server.url)
+    with pytest.warns(KerasProfWarning, match=f"`kerasprof show {uploads.folder}` reads them"):
+        uploads.close()
+    assert len(list(uploads.folder.glob("unfinished_capture_*/window.msgpack"))) == 1

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
+from kerasprof.redaction import without_url_secrets
 from kerasprof.streams import nothing_left_in
 
 
@@ -53,5 +54,5 @@ def unknown_name(what: str, name: object, valid: Iterable[str], where: str = "")
 
 def one_line(error: BaseException) -> str:
     """Somebody else's exception, short enough to quote inside a message of ours."""
-    lines = str(error).strip().splitlines()
+    lines = without_url_secrets(str(error)).strip().splitlines()
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__

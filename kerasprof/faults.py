@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 from kerasprof.errors import KerasProfWarning, one_line, warn
 from kerasprof.files import write_new
+from kerasprof.redaction import scrubbed
 from kerasprof.version import VERSION
 
 RAISE_VARIABLE = "KERASPROF_RAISE"
@@ -39,7 +41,8 @@ def report_fault(error: BaseException, consequence: str, logdir: Path) -> None:
     if _raises_faults():
         with not_our_fault():
             raise error
-    text = f"kerasprof {VERSION}\n{''.join(traceback.format_exception(error))}"
+    # The file is meant to be attached to a bug report.
+    text = f"kerasprof {VERSION}\n{scrubbed(''.join(traceback.format_exception(error)), sys.argv)}"
     where = ""
     for folder in (lambda: logdir, tempfile.gettempdir):
         with contextlib.suppress(OSError):

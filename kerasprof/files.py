@@ -4,8 +4,8 @@ import contextlib
 import itertools
 import os
 import secrets
+import shutil
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO
 
@@ -26,9 +26,15 @@ def _draft(path: Path, put: Callable[[Path], object]) -> Iterator[BinaryIO]:
         draft.unlink(missing_ok=True)
 
 
-def writing_whole(path: Path) -> AbstractContextManager[BinaryIO]:
-    """An open file that replaces what is at `path` when the block ends."""
-    return _draft(path, lambda draft: draft.replace(path.resolve() if path.is_symlink() else path))
+@contextlib.contextmanager
+def writing_whole(path: Path) -> Iterator[BinaryIO]:
+    """Yield an open file that replaces the one at `path`, and has its mode, when the block ends."""
+    target = Path(os.path.realpath(path))
+    with _draft(target, lambda draft: draft.replace(target)) as file:
+        # Before any data, so that a private file is never readable. Some drives have no modes.
+        with contextlib.suppress(OSError):
+            shutil.copymode(target, file.name)
+        yield file
 
 
 def write_whole(path: Path, data: bytes) -> Path:

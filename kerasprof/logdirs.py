@@ -19,6 +19,7 @@ from kerasprof.results.files import PROFILES_BESIDE
 TRACE_SUFFIXES = (".xplane.pb", ".pt.trace.json", ".pt.trace.json.gz")
 WORKER = re.compile(r"_worker_(\d+)(?=(_\d+)?$)")
 HYDRA_OVERRIDES = ".hydra/overrides.yaml"
+HYDRA_CONFIG = ".hydra/hydra.yaml"
 
 _SUMMARY = re.compile(rf"{SUMMARY_ENDING.removesuffix('.json')}(_\d+)?\.json$")
 
@@ -44,7 +45,7 @@ def _worth_downloading(names: list[str]) -> list[str]:
     ours += [name for name in names if PurePosixPath(name).name in PROFILES_BESIDE]
     if not ours:
         return [name for name in names if name.endswith(TRACE_SUFFIXES)][-1:]
-    return ours + [name for name in names if name.endswith(HYDRA_OVERRIDES)]
+    return ours + [name for name in names if name.endswith((HYDRA_OVERRIDES, HYDRA_CONFIG))]
 
 
 def is_run_summary(path: PurePosixPath | Path) -> bool:

@@ -7,11 +7,10 @@ from typing import Any, Self
 
 from kerasprof import notebook
 from kerasprof.advisor import advise
-from kerasprof.errors import KerasProfError
 from kerasprof.records import storage
 from kerasprof.records.profile import ProfileRecord
 from kerasprof.records.resources import Advice
-from kerasprof.remote.transfers import write_to
+from kerasprof.remote.destination import Destination
 from kerasprof.tables.table import Table
 from kerasprof.views import build_view, parse_query
 from kerasprof.views.report.contents import report_of
@@ -63,14 +62,9 @@ class Profile(ProfileRecord):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a `.kprof` file, whole or not at all. Folders are created as needed.
 
-        `path` may be a URL.
+        `path` may be a URL. An earlier profile there is replaced, and any other file is an error.
         """
-        try:
-            return write_to(path, storage.encode(self))
-        except OSError as error:
-            raise KerasProfError(
-                f"Can't write {path}: {error.strerror}. Choose another path."
-            ) from None
+        return Destination(path, "profile", option="path").write(storage.encode(self))
 
     def to_dict(self) -> dict[str, Any]:
         """What a saved file holds, as plain dicts and lists."""

@@ -84,11 +84,15 @@ def overrides_by_key(
     typed: Iterable[object], choices: Mapping[str, object] | None = None
 ) -> dict[str, str]:
     """Return Hydra's overrides as they may be saved. `choices` is Hydra's `runtime.choices`."""
-    found = typed_overrides(typed)
-    for key, value in found.items():
-        if value not in (REMOVED, (choices or {}).get(key)) and not is_harmless(value, key):
-            found[key] = WITHHELD
-    return found
+    return redacted(typed_overrides(typed), choices or {})
+
+
+def redacted(overrides: Mapping[str, str], choices: Mapping[str, object]) -> dict[str, str]:
+    """Return `overrides` with `***` for each value that is neither harmless nor a group's choice."""
+    return {
+        key: value if value in (REMOVED, choices.get(key)) or is_harmless(value, key) else WITHHELD
+        for key, value in overrides.items()
+    }
 
 
 def without_url_secrets(text: str) -> str:

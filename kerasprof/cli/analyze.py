@@ -9,6 +9,8 @@ import kerasprof
 from kerasprof.cli.parser import add_query_flags, views_of
 from kerasprof.cli.show import show
 from kerasprof.errors import KerasProfError, one_line
+from kerasprof.records import storage
+from kerasprof.remote.destination import Destination
 from kerasprof.tables.quantities import positive
 
 Shape = tuple[int, ...]
@@ -42,6 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
     # Checked here, since importing the framework takes seconds.
     if not Path(arguments.model).expanduser().exists():
         raise KerasProfError(f"There is no model at {arguments.model}. Check the path.")
+    destination = arguments.output and Destination(arguments.output, "profile", [arguments.model])
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
         analyze = kerasprof.analyze
@@ -50,8 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
             f"Keras doesn't import. Check KERAS_BACKEND. {one_line(error)}"
         ) from None
     profile = analyze(arguments.model, **options)
-    if arguments.output:
-        profile.save(arguments.output)
+    if destination:
+        destination.write(storage.encode(profile))
     show(profile, views)
 
 

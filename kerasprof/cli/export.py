@@ -3,7 +3,6 @@
 import argparse
 import sys
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any
 
 from kerasprof.cli.parser import PATH_HELP, add_query_flags, views_of
@@ -11,7 +10,7 @@ from kerasprof.cli.view import SECOND_HELP, pages_of
 from kerasprof.errors import KerasProfError
 from kerasprof.outputs.formats import FORMATS, check_view, render
 from kerasprof.profile import Profile
-from kerasprof.remote.transfers import write_to
+from kerasprof.remote.destination import Destination
 from kerasprof.views import Query, build_view
 
 
@@ -34,44 +33,40 @@ def run(arguments: argparse.Namespace) -> None:
     from kerasprof.loading import load
 
     views = views_of(arguments)
-    output = Path(arguments.output or "-").expanduser()
     paths = [arguments.path, *filter(None, [arguments.second])]
-    if output.is_file() and any(Path(path).exists() and output.samefile(path) for path in paths):
-        raise KerasProfError(f"{output} is the profile itself. Choose another --output.")
     name = arguments.format or format_of(arguments.output, FORMATS)
+    destination = destination_of(arguments.output, name, paths)
     if name == "html":
-        write_output(pages_of(paths, views), arguments.output)
+        write_output(pages_of(paths, views), destination)
     elif arguments.second:
         raise KerasProfError(f"{name} holds one profile. Compare two as html, or with `diff`.")
     else:
-        export(load(arguments.path), views, name, arguments.output)
+        export(load(arguments.path), views, name, destination)
 
 
 def export(
-    profile: Profile, views: list[Query] | None, name: str | None, output: str | None
+    profile: Profile, views: list[Query] | None, name: str, destination: Destination | None
 ) -> None:
-    name = name or format_of(output, FORMATS)
     for query in views or ():
         check_view(name, query, "--format")
         # A report would note a pattern that matches nothing, and a command must fail on it.
         build_view(profile, query)
-    if output in (None, "-") and FORMATS[name].is_binary and sys.stdout.isatty():
+    if destination is None and FORMATS[name].is_binary and sys.stdout.isatty():
         raise KerasProfError(f"{name} isn't text. Add --output profile{FORMATS[name].suffix}.")
-    write_output(render(name, profile, views), output)
+    write_output(render(name, profile, views), destination)
 
 
-def write_output(content: bytes, output: str | None) -> None:
-    if output is None or output == "-":
+def destination_of(output: str | None, name: str, inputs: list[str]) -> Destination | None:
+    """Return the checked place for a file of the format `name`, or `None` for standard output."""
+    return None if output is None or output == "-" else Destination(output, name, inputs)
+
+
+def write_output(content: bytes, destination: Destination | None) -> None:
+    if destination:
+        destination.write(content)
+    else:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()
-        return
-    try:
-        write_to(output, content)
-    except BrokenPipeError:
-        raise
-    except (OSError, ValueError) as error:
-        why = getattr(error, "strerror", None) or "that is no file's name"
-        raise KerasProfError(f"Can't write {output}: {why}. Choose another --output.") from None
 
 
 def format_of(output: str | None, names: Collection[str]) -> str:

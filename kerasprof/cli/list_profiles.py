@@ -1,9 +1,10 @@
 """`kerasprof list DIR`."""
 
 import argparse
+import sys
 from typing import Any
 
-from kerasprof.cli.export import format_of, write_output
+from kerasprof.cli.export import destination_of, format_of, write_output
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.tables.table import Table
 
@@ -21,7 +22,7 @@ def add_to(commands: Any) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from kerasprof.comparison.listing import overrides_beside, profile_table
+    from kerasprof.comparison.listing import fill_in_overrides, profile_table
     from kerasprof.loading import load_all
     from kerasprof.logdirs import is_link_out, on_this_machine
     from kerasprof.outputs.console import new_console, print_table
@@ -29,13 +30,13 @@ def run(arguments: argparse.Namespace) -> None:
 
     to_a_file = arguments.output not in (None, "-")
     name = arguments.format or (format_of(arguments.output, _FORMATS) if to_a_file else "text")
+    destination = destination_of(arguments.output, name, [arguments.folder])
     with on_this_machine(arguments.folder) as local:
         found, problems = load_all(local)
         if not found:
             raise KerasProfError(problems[0])
         folder = local if local.is_dir() else local.parent
-        for path, profile in found:
-            profile.overrides = profile.overrides or overrides_beside(folder / path)
+        fill_in_overrides(found, folder, for_a_terminal=not to_a_file and sys.stdout.isatty())
         problems += [
             f"{path.relative_to(local)} is a link to a folder elsewhere, and is left out."
             for path in local.rglob("*")
@@ -47,7 +48,7 @@ def run(arguments: argparse.Namespace) -> None:
     if name == "text" and not to_a_file:
         print_table(new_console(), table)
     else:
-        write_output(render_table(name, table), arguments.output)
+        write_output(render_table(name, table), destination)
 
 
 def _sort(table: Table, name: str) -> None:

@@ -6,11 +6,12 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from kerasprof.cli.export import add_export_flags, export
+from kerasprof.cli.export import add_export_flags, destination_of, export, format_of
 from kerasprof.cli.parser import PATH_HELP, Parser, add_query_flags, flag, views_of
 from kerasprof.cli.shell_commands import COMMANDS
 from kerasprof.cli.show import show
 from kerasprof.errors import KerasProfError, unknown_name
+from kerasprof.outputs.formats import FORMATS
 from kerasprof.profile import Profile
 from kerasprof.tables.cells import Column
 from kerasprof.tables.table import Table
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace) -> None:
         if line.strip() in ("quit", "exit"):
             return
         try:
-            answer(profile, line)
+            answer(profile, line, arguments.path)
         except KerasProfError as error:
             print(printable(error), file=sys.stderr)
         except KeyboardInterrupt:
@@ -58,7 +59,8 @@ def _words(line: str) -> list[str]:
         raise KerasProfError("A quotation mark is left open. Close it.") from None
 
 
-def answer(profile: Profile, line: str) -> None:
+def answer(profile: Profile, line: str, path: str) -> None:
+    """Carry out one line for the profile that was loaded from `path`."""
     if not (words := _words(line)):
         return
     if words[0].startswith("--"):
@@ -74,7 +76,8 @@ def answer(profile: Profile, line: str) -> None:
     add_query_flags(parser)
     arguments = parser.parse_args(["--view", command, *rest] if command in VIEWS else rest)
     if arguments.format or arguments.output:
-        export(profile, views_of(arguments), arguments.format, arguments.output)
+        name = arguments.format or format_of(arguments.output, FORMATS)
+        export(profile, views_of(arguments), name, destination_of(arguments.output, name, [path]))
     else:
         show(profile, views_of(arguments))
 

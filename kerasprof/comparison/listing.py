@@ -1,5 +1,6 @@
 """`kerasprof list`: a row for each profile of a sweep, with what sets it apart from the others."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,9 @@ from typing import Any
 import yaml
 
 from kerasprof.loading import Found
-from kerasprof.logdirs import HYDRA_OVERRIDES, in_natural_order
+from kerasprof.logdirs import HYDRA_CONFIG, HYDRA_OVERRIDES, in_natural_order
 from kerasprof.profile import Profile
-from kerasprof.redaction import overrides_by_key
+from kerasprof.redaction import WITHHELD, redacted, typed_overrides
 from kerasprof.tables.cells import Column
 from kerasprof.tables.table import Table
 from kerasprof.tables.units import exact, plural
@@ -39,8 +40,14 @@ def profile_table(found: Sequence[Found], problems: Sequence[str]) -> Table:
         for one, each in zip(found, facts, strict=True)
     ]
     figures = [c for c in FIGURES if any(row.get(c.key) is not None for row in rows)]
-    shared = [f"{key} {facts[0][key]}" for key in keys if key not in differing]
+    withheld = [key for key in keys if any(each.get(key) == WITHHELD for each in facts)]
+    shared = [f"{key} {facts[0][key]}" for key in keys if key not in differing + withheld]
     notes = list(problems)
+    if withheld:
+        notes.append(
+            f"Withheld, as they could be secrets: {', '.join(withheld)}. In a terminal, "
+            "`kerasprof list` reads those that differ from each run's .hydra folder."
+        )
     if any(row.get(c.key, 0) is None for row in rows for c in figures):
         notes.append("? unknown: `kerasprof show` on that profile says why.")
     return Table(
@@ -76,22 +83,55 @@ def _facts(profile: Profile) -> dict[str, str]:
     typed = {}
     for key, value in profile.overrides.items():
         # What was typed and what ran may differ, and then both show.
-        if known.get(key) != value:
+        if key not in known or value not in (known[key], WITHHELD):
             typed[f"hydra:{key}" if key in facts or key in taken else key] = value
     return typed | known
 
 
-def overrides_beside(path: Path, within: Path | None = None) -> dict[str, str]:
-    """For a profile that doesn't hold them, as one that `analyze` or an earlier release saved."""
+def shareable_overrides(profile: Profile, path: Path, within: Path | None = None) -> dict[str, str]:
+    """Return the overrides of the profile at `path`, without any value that could be a secret.
+
+    One that `analyze` or an earlier release saved may have none, and gets those of Hydra's folder.
+    Nothing is read from outside `within`.
+    """
+    if profile.overrides and profile.overrides_are_redacted:
+        return profile.overrides
+    if not (overrides := profile.overrides or _typed_beside(path, within)):
+        return {}
+    choices = _read_beside(path, HYDRA_CONFIG, within)
+    for key in ("hydra", "runtime", "choices"):
+        choices = choices.get(key) if isinstance(choices, dict) else None
+    return redacted(overrides, choices if isinstance(choices, dict) else {})
+
+
+def fill_in_overrides(found: Sequence[Found], folder: Path, for_a_terminal: bool) -> None:
+    """Set each profile's overrides. A terminal also gets withheld values that tell runs apart."""
+    typed = []
+    for path, profile in found:
+        typed.append(_typed_beside(folder / path) if for_a_terminal else {})
+        if for_a_terminal and not profile.overrides_are_redacted:
+            typed[-1] |= profile.overrides
+        profile.overrides = shareable_overrides(profile, folder / path)
+    for own, (_, profile) in zip(typed, found, strict=True):
+        for key, value in own.items():
+            is_withheld = profile.overrides.get(key) == WITHHELD
+            if is_withheld and any(other.get(key, value) != value for other in typed):
+                profile.overrides[key] = value
+
+
+def _typed_beside(path: Path, within: Path | None = None) -> dict[str, str]:
+    typed = _read_beside(path, HYDRA_OVERRIDES, within)
+    return typed_overrides(typed if isinstance(typed, list) else ())
+
+
+def _read_beside(path: Path, name: str, within: Path | None) -> object:
+    """Return the content of one of Hydra's files, from the nearest folder above `path` that has it."""
     for folder in path.parents[:3]:
-        if within and not (folder / HYDRA_OVERRIDES).resolve().is_relative_to(within.resolve()):
+        if within and not (folder / name).resolve().is_relative_to(within.resolve()):
             continue
-        try:
-            typed = yaml.safe_load((folder / HYDRA_OVERRIDES).read_bytes())
-        except (OSError, yaml.YAMLError):
-            continue
-        return overrides_by_key(typed if isinstance(typed, list) else ())
-    return {}
+        with contextlib.suppress(OSError, yaml.YAMLError):
+            return yaml.safe_load((folder / name).read_bytes())
+    return None
 
 
 def _figures(profile: Profile) -> dict[str, Any]:

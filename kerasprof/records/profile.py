@@ -290,6 +290,8 @@ class ProfileRecord:
     generation: Generation | None = None
     overrides: dict[str, str] = field(default_factory=dict)
     """In a Hydra app, what its command line has set."""
+    overrides_are_redacted: bool = False
+    """Whether `overrides` has only values that are plainly harmless. Earlier releases kept more."""
 
     worker: int = 0
     workers: int = 1

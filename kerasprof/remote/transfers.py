@@ -1,4 +1,4 @@
-"""Copy between a URL and this machine while the caller waits."""
+"""Copy from a URL to this machine while the caller waits."""
 
 import functools
 import hashlib
@@ -11,8 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from kerasprof.errors import KerasProfError, one_line
-from kerasprof.files import write_whole
-from kerasprof.remote.urls import open_store, place_of, shown
+from kerasprof.remote.urls import open_store, shown
 
 Choice = Callable[[list[str]], list[str]]
 """Takes the names of a folder's files, oldest first, and gives those to download."""
@@ -20,20 +19,6 @@ Choice = Callable[[list[str]], list[str]]
 _TIME_KEYS = ("mtime", "LastModified", "updated", "last_modified", "created")
 _lock = threading.Lock()
 _fetched: dict[Path, object] = {}
-
-
-def write_to(place: str | os.PathLike[str], data: bytes) -> Path:
-    """Replace the file at a path or a URL. A local one is written whole or not at all."""
-    target = place_of(place)
-    if isinstance(target, Path):
-        return write_whole(target, data)
-    try:
-        store, path = open_store(target)
-        store.makedirs(path.rpartition("/")[0], exist_ok=True)
-        store.pipe_file(path, data)
-    except Exception as error:
-        raise _unreachable("write", target, error) from None
-    return Path(target)
 
 
 def download(url: str, choose: Choice) -> Path:
@@ -45,7 +30,10 @@ def download(url: str, choose: Choice) -> Path:
         with _lock:
             return _download(url, choose)
     except Exception as error:  # Each store has errors of its own.
-        raise _unreachable("read", url, error) from None
+        why = "there is nothing there" if isinstance(error, FileNotFoundError) else one_line(error)
+        raise KerasProfError(
+            f"Can't read {shown(url)}: {why}. Check the URL and your credentials."
+        ) from None
 
 
 def _download(url: str, choose: Choice) -> Path:
@@ -95,8 +83,3 @@ def _seconds(info: dict[str, Any]) -> float:
 def _downloads() -> "tempfile.TemporaryDirectory[str]":
     """It is deleted when the process ends."""
     return tempfile.TemporaryDirectory(prefix="kerasprof-")
-
-
-def _unreachable(verb: str, url: str, error: Exception) -> KerasProfError:
-    why = "there is nothing there" if isinstance(error, FileNotFoundError) else one_line(error)
-    return KerasProfError(f"Can't {verb} {shown(url)}: {why}. Check the URL and your credentials.")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasprof.capture import PREFIX
-from kerasprof.remote.urls import open_store
+from kerasprof.remote.urls import make_folder_for, open_store
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Uploads:
         for path, stamp in self.changed().items():
             if path not in self.names:
                 name = _free_name(store, f"{root}/{path.relative_to(self.folder).as_posix()}")
-                store.makedirs(name.rpartition("/")[0], exist_ok=True)
+                make_folder_for(store, name)
                 self.names[path] = name
             try:
                 store.put_file(str(path), self.names[path])

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from kerasprof.errors import KerasProfError
+from kerasprof.redaction import without_url_secrets
 
 _URL = re.compile(r"(?:\w+::)*[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 # `Path` drops one slash of `gs://`, and `Path.absolute` then puts a folder in front.
@@ -38,8 +39,9 @@ def place_of(value: str | os.PathLike[str]) -> Path | str:
 
 
 def shown(place: Path | str) -> str:
-    """Without a password, which a URL may hold."""
-    return re.sub(r"(://[^/:@]*):[^/]*@", r"\1:***@", str(place))
+    """Return a path, or a URL without its password, token and query."""
+    text = str(place)
+    return without_url_secrets(text) if "://" in text else text
 
 
 def open_store(url: str) -> tuple[Any, str]:
@@ -49,6 +51,16 @@ def open_store(url: str) -> tuple[Any, str]:
     store, path = fsspec.core.url_to_fs(url)
     store.invalidate_cache()
     return store, path.rstrip("/")
+
+
+def make_folder_for(store: Any, path: str) -> None:
+    """Make the folder of the file at `path`, if the store has real folders, as sftp has.
+
+    Such a store's paths begin with a slash. Any other's begin with a bucket, and all that
+    `makedirs` would do there is to create that bucket.
+    """
+    if path.startswith("/"):
+        store.makedirs(path.rpartition("/")[0] or "/", exist_ok=True)
 
 
 def _is_known(protocol: str) -> bool:

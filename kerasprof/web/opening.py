@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kerasprof.analysis.workers import join_workers
 from kerasprof.collector import collector_paused
-from kerasprof.comparison.listing import overrides_beside
+from kerasprof.comparison.listing import shareable_overrides
 from kerasprof.errors import KerasProfError
 from kerasprof.loading import load
 from kerasprof.profile import Profile
@@ -55,7 +55,7 @@ def open_totals(entry: Entry) -> Profile:
         counted_ops=[],
         timeline=Timeline(),
         worker_profiles=[],
-        overrides=profile.overrides or overrides_beside(entry.files[0], entry.root),
+        overrides=shareable_overrides(profile, entry.files[0], entry.root),
     )
 
 

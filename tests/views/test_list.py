@@ -18,6 +18,7 @@ def sweep():
         profile.save(f"sweep/{job}/train_steps_21-23.kprof")
     Path("sweep/10/.hydra").mkdir()
     Path("sweep/10/.hydra/overrides.yaml").write_text("- +width==128\n- seed=0\n")
+    Path("sweep/10/.hydra/hydra.yaml").write_text("hydra: {runtime: {choices: {width: '=128'}}}")
 
 
 def test_only_what_differs_has_a_column(command, sweep):
@@ -60,6 +61,32 @@ def test_show_counts_a_folder_s_profiles_and_names_the_warm_training(command):
     assert out.startswith("kerasprof: net, predict")
     assert "latest of 3 profiles" in out and "in logs/train_steps_21-23.kprof" in out
     assert "latest of" not in command("show logs/train_step_1.kprof")[1]
+
+
+def test_only_a_terminal_gets_the_withheld_values_that_differ(command, monkeypatch):
+    for job, name in enumerate(["alpha", "beta"]):
+        profile = made_profile()
+        profile.overrides = {"name": "***", "db_pwd": "***", "net": "vit"}
+        profile.overrides_are_redacted = True
+        profile.save(f"new/{job}/p.kprof")
+        Path(f"new/{job}/.hydra").mkdir()
+        Path(f"new/{job}/.hydra/overrides.yaml").write_text(f"[name={name}, +db_pwd=hunter]")
+        # An earlier release saved these as they were typed.
+        profile.overrides, profile.overrides_are_redacted = (
+            {"name": name, "db_pwd": "hunter"},
+            False,
+        )
+        profile.save(f"old/{job}/p.kprof")
+    monkeypatch.setenv("COLUMNS", "200")
+    piped = command("list new")[1] + command("list old")[1]
+    assert "net vit" in piped and "could be secrets: name, db_pwd" in piped
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    for folder in ("new", "old"):
+        seen = command(f"list {folder}")[1]
+        assert ("alpha" in seen, "beta" in seen, "hunter" in seen) == (True, True, False)
+        command(f"list {folder} -o {folder}.html")
+        passed_on = piped + Path(f"{folder}.html").read_text()
+        assert "alpha" not in passed_on and "hunter" not in passed_on
 
 
 @pytest.mark.parametrize("columns", [30, 60, 200])

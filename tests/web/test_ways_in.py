@@ -62,7 +62,7 @@ def test_export_takes_a_second_profile_for_html_only(capsys):
     assert main(["export", "a.kprof", "b.kprof", "--format", "html", "-o", "b.kprof"]) == 2
     assert main(["view", "missing.kprof"]) == 2
     errors = capsys.readouterr().err
-    assert all(text in errors for text in ("holds one profile", "profile itself", "Can't read"))
+    assert all(text in errors for text in ("holds one profile", "s input", "Can't read"))
 
 
 def test_the_output_has_the_configs_views_and_is_completed_when_the_run_ends():

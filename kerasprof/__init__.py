@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kerasprof.hooks.wrapper import wrap as wrap
     from kerasprof.loading import load as load
     from kerasprof.profile import Profile as Profile
-    from kerasprof.tuning.tune import tune as tune
+    from kerasprof.trials.tune import tune as tune
 
 __version__ = VERSION
 
@@ -36,7 +36,7 @@ _HOMES = {
     "register_flops": "kerasprof.analysis.flops",
     "register_rule": "kerasprof.advisor",
     "register_presets": "kerasprof.config.presets",
-    "tune": "kerasprof.tuning.tune",
+    "tune": "kerasprof.trials.tune",
     "wrap": "kerasprof.hooks.wrapper",
 }
 

@@ -6,8 +6,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 from pathlib import Path
+from types import FrameType
 
 from kerasprof.errors import KerasProfError
+
+_NOT_THE_SCRIPT = ("keras", "keras_hub", "tensorflow")
 
 
 def check_script(path: str | os.PathLike[str]) -> None:
@@ -43,6 +46,36 @@ def print_error(error: BaseException) -> None:
     while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy"):
         frames = frames.tb_next
     traceback.print_exception(type(error), error, frames)
+
+
+def script_frame() -> FrameType:
+    """Return the innermost frame of this thread that belongs to neither kerasprof nor a library."""
+    frame = sys._getframe()
+    while frame.f_back and (_package_of(frame) in sys.stdlib_module_names or _is_a_tools(frame)):
+        frame = frame.f_back
+    return frame
+
+
+def is_from_the_script() -> bool:
+    """Return whether the patched function that asks was called by the user's code, not by Keras's."""
+    frame = sys._getframe()
+    while frame.f_back and _package_of(frame) == "kerasprof":
+        frame = frame.f_back
+    return not _is_a_tools(frame)
+
+
+def place_of_frame(frame: FrameType) -> str:
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def _package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", "")).partition(".")[0]
+
+
+def _is_a_tools(frame: FrameType) -> bool:
+    name = frame.f_code.co_filename
+    is_installed = "site-packages" in name and _package_of(frame) != "__main__"
+    return is_installed or _package_of(frame) in ("kerasprof", *_NOT_THE_SCRIPT)
 
 
 def our_environment() -> dict[str, str]:

@@ -14,3 +14,7 @@ time_limit: null
 # null is nine tenths of the memory that is free.
 memory_limit: null
 logdir: null
+# Let trials use the network, as a script must that reads its data from there.
+network: false
+# Run trials with no sandbox, where the system has none.
+unprotected: false

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kerasprof.analysis.setting import has_no_device_tracer
-from kerasprof.cli.doctor_deep import verdicts
 from kerasprof.errors import KerasProfError
 from kerasprof.files import write_whole
 from kerasprof.host.nvidia import has_nvidia_gpu
@@ -21,6 +20,7 @@ from kerasprof.profile import Profile
 from kerasprof.records import unknowns
 from kerasprof.records.profile import accelerators
 from kerasprof.tables.units import duration, share
+from kerasprof.trials.proofs.running import verdicts
 from kerasprof.version import VERSION
 
 _BACKENDS = {"tensorflow": "tensorflow", "jax": "'kerasprof[jax]'", "torch": "'kerasprof[torch]'"}
@@ -111,12 +111,26 @@ def _new_folder(name: str) -> Path:
 def _findings(folder: Path, is_deep: bool) -> Iterator[Finding]:
     deadline = time.monotonic() + _DEEP_SECONDS
     yield from _versions()
+    yield _sandbox()
     trains = yield from _probe()
     if not (is_deep and trains):
         return
     fix = "Run this again on an idle machine. If it fails again, report it with `--save DIR`."
     for mode, check, holds, evidence in verdicts(folder, max(deadline - time.monotonic(), 1)):
         yield Finding(f"{mode}, {check}: {evidence}", fix * (holds is False), holds is not None)
+
+
+def _sandbox() -> Finding:
+    from kerasprof.trials.sandbox.plan import Protection
+    from kerasprof.trials.sandbox.protection import IN_WORDS, best_protection
+
+    protection, why = best_protection()
+    if protection is Protection.NONE:
+        return Finding(
+            f"A trial has no sandbox, so tune needs --unprotected: {why}", is_checked=False
+        )
+    words = f"A trial of tune or compare: {IN_WORDS[protection]}"
+    return Finding(f"{words}, as there is {why}" if why else words)
 
 
 def _versions() -> Iterator[Finding]:

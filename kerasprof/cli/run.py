@@ -47,7 +47,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.no_profile and (options or arguments.config):
         raise KerasProfError("With --no-profile there is no profile to configure. Leave one out.")
     if arguments.settings is not None:
-        pin(read_settings(arguments.settings))
+        pin(*read_settings(arguments.settings))
     if arguments.no_profile:
         return run_script(command)
     # Checked before the script starts, and found from here even if it changes directory.

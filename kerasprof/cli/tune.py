@@ -4,6 +4,7 @@ import argparse
 from typing import Any
 
 from kerasprof.cli.parser import add_script, script_of
+from kerasprof.cli.trials import Interruption, add_sandbox_flags
 
 _OPTIONS = {
     "budget": ("TIME", "how long the whole search may take (10min)"),
@@ -21,16 +22,22 @@ def add_to(commands: Any) -> None:
     parser.add_argument("--config", metavar="NAME", help="quick, thorough, or a YAML file")
     for name, (value, meaning) in _OPTIONS.items():
         parser.add_argument(f"--{name}", metavar=value, help=meaning)
+    add_sandbox_flags(parser)
     add_script(parser)
     parser.set_defaults(run=run)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from kerasprof.tuning.answer import print_answer
-    from kerasprof.tuning.tune import tune
+    from kerasprof.trials.answer import print_answer
+    from kerasprof.trials.tune import tune
 
     script, *own = script_of(arguments)
-    options = {name: getattr(arguments, name) for name in _OPTIONS}
-    tuning = tune(script, *own, config=arguments.config, **options)
-    print_answer(tuning)
-    return 130 if tuning.was_interrupted else 0
+    options = {name: getattr(arguments, name) for name in (*_OPTIONS, "network", "unprotected")}
+    with Interruption() as interruption:
+        tuning = tune(script, *own, config=arguments.config, **options)
+        print_answer(tuning)
+        if tuning.why_unsaved:
+            return 2
+        if not tuning.was_interrupted:
+            return 0
+    return interruption.exit_code

@@ -12,6 +12,7 @@ from kerasprof.hooks.overriding import override_calls
 from kerasprof.imports import FRAMEWORKS, after_import, before_imports
 from kerasprof.settings.knob import Settings
 from kerasprof.settings.knobs import KNOBS
+from kerasprof.settings.scope import Scope
 
 _READ_BY = {
     "backend": ("keras",),
@@ -22,13 +23,15 @@ _READ_BY = {
 """The settings that can't change once one of these frameworks has started."""
 
 _applied: Settings = {}
+_scopes: dict[str, Scope | None] = {}
 _pinned: set[str] = set()
 
 
 def apply(settings: Any) -> None:
     """Apply settings, such as those of a `tuned.yaml`, for the rest of this process.
 
-    They win over the script's own values. Call this before Keras is imported.
+    They win over the script's own values. Those that `tune` wrote reach only the models and calls
+    that it checked. Call this before Keras is imported.
 
     Args:
         settings: A YAML file, a mapping or a `DictConfig`. `None` applies nothing.
@@ -38,8 +41,12 @@ def apply(settings: Any) -> None:
     """
     from kerasprof.settings.reading import read_settings
 
-    given = read_settings(settings)
-    new = {n: v for n, v in given.items() if n not in _pinned and _applied.get(n) != v}
+    given, scope = read_settings(settings)
+    new = {
+        name: value
+        for name, value in given.items()
+        if name not in _pinned and (_applied.get(name), _scopes.get(name)) != (value, scope)
+    }
     _check_installed(new)
     if late := [name for name, value in new.items() if _is_too_late(name, value)]:
         raise KerasProfError(
@@ -47,14 +54,14 @@ def apply(settings: Any) -> None:
             "already. Call kerasprof.apply before those imports, or start the script with "
             "`kerasprof run --settings FILE --no-profile SCRIPT`."
         )
-    _put_on(new)
+    _put_on(new, scope)
 
 
-def pin(settings: Settings) -> None:
+def pin(settings: Settings, scope: Scope | None) -> None:
     """Apply checked settings that also win over any `apply` of the script's own."""
     _check_installed(settings)
     _pinned.update(settings)
-    _put_on(settings)
+    _put_on(settings, scope)
 
 
 def _check_installed(settings: Settings) -> None:
@@ -74,13 +81,14 @@ def _is_too_late(name: str, value: Any) -> bool:
     return variables is not None and not variables(value).items() <= os.environ.items()
 
 
-def _put_on(settings: Settings) -> None:
+def _put_on(settings: Settings, scope: Scope | None) -> None:
     is_first = bool(settings) and not _applied
     _applied.update(settings)
+    _scopes.update(dict.fromkeys(settings, scope))
     if is_first:
         # The script may set the same variables itself, between now and its imports.
         before_imports(_set_variables)
-        after_import("keras", lambda keras: override_calls(keras, _applied))
+        after_import("keras", lambda keras: override_calls(keras, _applied, _scopes))
     _set_variables()
     for name in settings:
         for module in KNOBS[name].on_import:

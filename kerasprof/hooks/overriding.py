@@ -1,35 +1,38 @@
 """Put settings into a model, its loader and the arguments of each of its calls."""
 
+import atexit
 import contextlib
 import copy
 import functools
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from kerasprof.errors import warn
 from kerasprof.patches import Patches
 from kerasprof.settings.grouping import why_grouping_changes
 from kerasprof.settings.knob import Place, Settings
-from kerasprof.settings.knobs import at
-from kerasprof.settings.situation import Situation
-
-METHODS = {"fit": "train", "evaluate": "test", "predict": "predict"}
-"""Keras's calls, each with the word that its hooks and its step's function have in their names."""
+from kerasprof.settings.knobs import KNOBS, at
+from kerasprof.settings.scope import KEY, Scope, model_id
+from kerasprof.settings.situation import METHODS, Situation
 
 _STEP_ARGUMENTS = ("steps_per_epoch", "validation_steps", "steps")
 _UNGROUPED = "_kerasprof_ungrouped_functions"
-_OWN_GROUP = "_kerasprof_own_steps_per_execution"
+_OWN = "_kerasprof_own_settings"
+"""What `compile` was given, for each value that a setting has replaced."""
 
 _patches = Patches()
 
 
-def override_calls(keras: Any, settings: Settings) -> None:
-    """From now on, each model runs with what `settings` holds at the time of the call."""
-    _patches.around(keras.Model, "compile", functools.partial(_compile, settings))
+def override_calls(keras: Any, settings: Settings, scopes: Mapping[str, Scope | None]) -> None:
+    """From now on, each model runs with those of `settings` that reach it at the time of the call."""
+    overrides = _Overrides(settings, scopes)
+    _patches.around(keras.Model, "compile", overrides.compile)
     for method, kind in METHODS.items():
-        _patches.around(keras.Model, method, functools.partial(_call, settings, kind))
-        _patches.around(keras.Model, f"{kind}_on_batch", functools.partial(_batch, settings, kind))
+        _patches.around(keras.Model, method, functools.partial(overrides.call, method))
+        _patches.around(keras.Model, f"{kind}_on_batch", functools.partial(overrides.batch, kind))
+    atexit.register(overrides.warn_of_unused)
+    _patches.on_undo(lambda: atexit.unregister(overrides.warn_of_unused))
 
 
 def named_arguments(method: Callable[..., Any], *args: Any, **kwargs: Any) -> dict[str, Any]:
@@ -43,76 +46,116 @@ def fixed_steps(arguments: dict[str, Any]) -> dict[str, int]:
     return {name: int(arguments[name]) for name in _STEP_ARGUMENTS if arguments.get(name)}
 
 
-def _compile(settings: Settings, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
-    result = original(model, *args, **kwargs)
-    vars(model).pop(_UNGROUPED, None)
-    vars(model).pop(_OWN_GROUP, None)
-    _configure(model, settings)
-    return result
+class _Overrides:
+    """What stands in for a model's methods."""
+
+    def __init__(self, settings: Settings, scopes: Mapping[str, Scope | None]) -> None:
+        self._settings, self._scopes = settings, scopes
+        self._in_a_call: set[int] = set()
+        self._seen_models: set[str] = set()
+
+    def _reaching(self, model: Any, method: str | None) -> Settings:
+        def reaches(scope: Scope | None) -> bool:
+            if scope is None:
+                return True
+            self._seen_models.add(model_id(model))
+            return model_id(model) in scope.models and method in (None, *scope.calls)
+
+        return {n: value for n, value in self._settings.items() if reaches(self._scopes.get(n))}
+
+    def warn_of_unused(self) -> None:
+        unused = [
+            name
+            for name, scope in self._scopes.items()
+            if scope and self._seen_models.isdisjoint(scope.models)
+            if not KNOBS[name].is_for_the_process
+        ]
+        if unused and self._seen_models:
+            warn(
+                f"{' and '.join(unused)} reached no model, since tune checked one with other layers. "
+                f"Tune the script again, or remove `{KEY}` from the settings."
+            )
+
+    def compile(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(model, *args, **kwargs)
+        vars(model).pop(_UNGROUPED, None)
+        vars(model).pop(_OWN, None)
+        _configure(model, {n: v for n, v in self._settings.items() if not self._scopes.get(n)})
+        return result
+
+    def call(self, method: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+        model, arguments = args[0], named_arguments(original, *args, **kwargs)
+        if arguments.get("_use_cached_eval_dataset"):
+            return original(model, **arguments)
+        settings = self._reaching(model, method)
+        if group := settings.get("steps_per_execution"):
+            why = _why_grouping_changes(group, model, METHODS[method], arguments)
+            if why and self._scopes.get("steps_per_execution"):
+                del settings["steps_per_execution"]
+                warn(f"this call runs without steps_per_execution={group}, with which {why}.")
+            elif why:
+                warn(f"the setting steps_per_execution={group} changes this call: {why}.")
+        if "batch_size" in settings and is_arrays(arguments.get("x")):
+            arguments["batch_size"] = settings["batch_size"]
+        with contextlib.ExitStack() as stack:
+            # A callback may call the model while `fit` uses its functions.
+            if id(model) not in self._in_a_call:
+                _configure(model, settings)
+                self._in_a_call.add(id(model))
+                stack.callback(self._in_a_call.discard, id(model))
+            for name in {"x", "validation_data"} & arguments.keys():
+                arguments[name] = stack.enter_context(_loader_with(settings, arguments[name]))
+            return original(model, **arguments)
+
+    def batch(self, kind: str, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        """With `steps_per_execution`, JAX's `train_on_batch` would take each sample for a batch."""
+        settings = self._reaching(model, None)
+        if id(model) not in self._in_a_call:
+            _configure(model, settings)
+        if "steps_per_execution" not in settings:
+            return original(model, *args, **kwargs)
+        name, ungrouped = f"{kind}_function", vars(model).setdefault(_UNGROUPED, {})
+        grouped, group = getattr(model, name), model.steps_per_execution
+        model.steps_per_execution = 1
+        setattr(model, name, ungrouped.get(name))
+        try:
+            return original(model, *args, **kwargs)
+        finally:
+            ungrouped[name] = getattr(model, name)
+            model.steps_per_execution = group
+            setattr(model, name, grouped)
 
 
 def _configure(model: Any, settings: Settings) -> None:
-    """Set what `compile` takes. A model that only predicts may never be compiled."""
-    vars(model).setdefault(_OWN_GROUP, model.steps_per_execution)
-    wanted = at(Place.COMPILE, settings)
+    """Set what `compile` takes, and give back what a setting replaced that is now left out."""
+    own, wanted = vars(model).setdefault(_OWN, {}), at(Place.COMPILE, settings)
     if wanted.get("jit_compile"):
         wanted.setdefault("run_eagerly", False)
         for layer in model._flatten_layers():
             layer.supports_jit = True
     if wanted.get("run_eagerly"):
         wanted["jit_compile"] = False
-    elif "run_eagerly" in wanted and model.run_eagerly:
+    elif "run_eagerly" in wanted and own.get("run_eagerly", model.run_eagerly):
         wanted.setdefault("jit_compile", model._resolve_auto_jit_compile())
-    for name, value in wanted.items():
+    for name, value in (own | wanted).items():
         before = getattr(model, name)
+        own.setdefault(name, before)
         if before != value:
             setattr(model, name, value)
         if getattr(model, name) != before:
             model.train_function = model.test_function = model.predict_function = None
 
 
-def _call(settings: Settings, kind: str, original: Any, *args: Any, **kwargs: Any) -> Any:
-    model, arguments = args[0], named_arguments(original, *args, **kwargs)
-    if arguments.get("_use_cached_eval_dataset"):
-        return original(model, **arguments)
-    _configure(model, settings)
-    if group := settings.get("steps_per_execution"):
-        _warn_of_grouping(group, model, kind, arguments)
-    if "batch_size" in settings and is_arrays(arguments.get("x")):
-        arguments["batch_size"] = settings["batch_size"]
-    with contextlib.ExitStack() as stack:
-        for name in {"x", "validation_data"} & arguments.keys():
-            arguments[name] = stack.enter_context(_loader_with(settings, arguments[name]))
-        return original(model, **arguments)
-
-
-def _warn_of_grouping(group: int, model: Any, kind: str, arguments: dict[str, Any]) -> None:
+def _why_grouping_changes(group: int, model: Any, kind: str, arguments: dict[str, Any]) -> str:
     from kerasprof.live_model.callbacks import acting_on_batches
 
+    own = vars(model).get(_OWN, {})
     situation = Situation(
-        steps_per_execution=vars(model)[_OWN_GROUP],
+        steps_per_execution=own.get("steps_per_execution", model.steps_per_execution),
         fixed_steps=fixed_steps(arguments),
         batch_callbacks=acting_on_batches(arguments.get("callbacks"), kind),
     )
-    if why := why_grouping_changes(group, situation):
-        warn(f"the setting steps_per_execution={group} changes this call: {why}.")
-
-
-def _batch(settings: Settings, kind: str, original: Any, model: Any, *a: Any, **k: Any) -> Any:
-    """With `steps_per_execution`, JAX's `train_on_batch` would take each sample for a batch."""
-    _configure(model, settings)
-    if "steps_per_execution" not in settings:
-        return original(model, *a, **k)
-    name, ungrouped = f"{kind}_function", vars(model).setdefault(_UNGROUPED, {})
-    grouped = getattr(model, name)
-    model.steps_per_execution = 1
-    setattr(model, name, ungrouped.get(name))
-    try:
-        return original(model, *a, **k)
-    finally:
-        ungrouped[name] = getattr(model, name)
-        model.steps_per_execution = settings["steps_per_execution"]
-        setattr(model, name, grouped)
+    return why_grouping_changes(group, situation)
 
 
 def is_arrays(x: Any) -> bool:

@@ -1,4 +1,4 @@
-"""What a call's callbacks do: which act on every batch, and which are sure to write nothing."""
+"""What a call's callbacks do: which act on every batch, what they assign, and when they may stop it."""
 
 import dis
 import inspect
@@ -8,15 +8,6 @@ from typing import Any
 
 import keras
 
-_WRITING_NOTHING = (
-    "EarlyStopping",
-    "History",
-    "LearningRateScheduler",
-    "ProgbarLogger",
-    "ReduceLROnPlateau",
-    "SwapEMAWeights",
-    "TerminateOnNaN",
-)
 _FREQUENCIES = {
     "BackupAndRestore": "save_freq",
     "ModelCheckpoint": "save_freq",
@@ -42,10 +33,6 @@ def _name_in_keras(callback: Any) -> str | None:
 def name_of(callback: Any) -> str:
     is_ours = type(callback).__module__.startswith("kerasprof.")
     return "KerasProfiler" if is_ours else type(callback).__name__
-
-
-def writes_nothing(callback: Any) -> bool:
-    return _name_in_keras(callback) in _WRITING_NOTHING
 
 
 def does_something(callback: Any, hook: str) -> bool:
@@ -88,10 +75,25 @@ def attributes_set_by(callbacks: list[Any], model: Any) -> tuple[str, ...]:
         for name, value in getattr(part, "__dict__", {}).items()
         if isinstance(value, int | float) and not name.startswith("stop_")
     }
+    return tuple(sorted(plain & _names_assigned_by(callbacks)))
+
+
+def fewest_epochs(callbacks: list[Any]) -> int | None:
+    """Return after how many epochs a callback may stop the training, or `None` if none may."""
+    counts = [
+        each.start_from_epoch + each.patience + 1
+        for each in callbacks
+        if isinstance(each, keras.callbacks.EarlyStopping)
+    ]
+    return 1 if "stop_training" in _names_assigned_by(callbacks) else min(counts, default=None)
+
+
+def _names_assigned_by(callbacks: list[Any]) -> set[Any]:
     holders = [each for callback in callbacks for each in (callback, *type(callback).__mro__)]
-    functions = [f for holder in holders for f in vars(holder).values() if inspect.isfunction(f)]
+    found = (f for holder in holders for f in vars(holder).values() if inspect.isfunction(f))
+    functions = filter(inspect.isfunction, map(inspect.unwrap, found))
     own = [f for f in functions if (f.__module__ or "").split(".")[0] not in ("keras", "kerasprof")]
-    return tuple(sorted(plain & {name for function in own for name in _assigned_by(function)}))
+    return {name for function in own for name in _assigned_by(function)}
 
 
 def _assigned_by(function: Any) -> Iterator[Any]:

@@ -15,12 +15,13 @@ class Verdict(enum.StrEnum):
     NO_CHANGE = "no_change"
     SLOWER = "slower"
     CHANGED_RESULTS = "changed_results"
+    UNCHECKED = "unchecked"
     FAILED = "failed"
     SKIPPED = "skipped"
 
 
 @dataclass
-class Trial:
+class TrialRecord:
     """One combination of settings. Its figures are from a run or two, and are `None` without one."""
 
     settings: dict[str, Any]
@@ -43,7 +44,18 @@ class Change:
     where: str
     code: str
     adds: float | None = None
-    """How many times slower the steps are without it, from a run or two."""
+    """How many times faster it made the steps, on top of those before it. All multiply to `speedup`."""
+
+
+@dataclass
+class Lead:
+    """A trial that was faster than the answer, and that there was no time to confirm."""
+
+    settings: dict[str, Any]
+    speedup: float
+    is_checked: bool
+    budget_seconds: float
+    """About what budget would settle it."""
 
 
 @dataclass
@@ -76,6 +88,12 @@ class Findings:
     allow: str
     settings: dict[str, Any] = field(default_factory=dict)
     """Empty where nothing helped."""
+    only: dict[str, list[str]] | None = None
+    """The `models` and `calls` that the settings were checked on, where they can be kept to those."""
+    run_speedup: float | None = None
+    """Of the whole script, from its start to its exit; `None` where its length isn't known."""
+    run_speedup_low: float | None = None
+    run_speedup_high: float | None = None
     speedup: float = 1.0
     """Of warm steps, by the sample."""
     speedup_low: float | None = 1.0
@@ -90,16 +108,17 @@ class Findings:
     run_steps: int | None = None
     """The real length of the script's call."""
     run_seconds_before: float | None = None
-    """The script until the end of that call, without validation and the dropped callbacks."""
+    """The whole script's. In a file with no `run_speedup`, it ends with the timed call."""
     saved_seconds: float | None = None
-    """Of that time, with imports and compilation counted. Below 0, the run is too short to pay."""
     pays_from_step: int | None = None
+    lead: Lead | None = None
     changes: list[Change] = field(default_factory=list)
-    trials: list[Trial] = field(default_factory=list)
+    trials: list[TrialRecord] = field(default_factory=list)
     """The first is the baseline."""
     ceilings: list[Ceiling] = field(default_factory=list)
     layers: list[LayerTime] = field(default_factory=list)
     dropped_callbacks: list[str] = field(default_factory=list)
+    """Empty, except in files of the releases whose trials left callbacks out."""
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
     was_interrupted: bool = False
@@ -110,7 +129,7 @@ class Findings:
 
 
 @dataclass
-class Side:
+class CommandRecord:
     """One command's figures."""
 
     command: str
@@ -124,8 +143,8 @@ class Side:
 class Comparison:
     """What `comparison.json` holds."""
 
-    a: Side
-    b: Side
+    a: CommandRecord
+    b: CommandRecord
     change: float
     """0.1 if B's warm steps take 10% longer than A's for a sample."""
     change_low: float

@@ -35,45 +35,59 @@ def trial_table(found: Findings) -> Table:
 
 
 def gain_lines(found: Findings) -> list[str]:
-    return [*_gain(found), *_payoff(found), *map(_ceiling, found.ceilings)]
+    lines = [_script_gain(found), _step_gain(found), _lead(found), *map(_ceiling, found.ceilings)]
+    return [line for line in lines if line]
 
 
-def _gain(found: Findings) -> list[str]:
+def _script_gain(found: Findings) -> str:
+    saved, before = found.saved_seconds, found.run_seconds_before
+    if saved is None or before is None:
+        return ""
+    seconds = f"{duration(1000 * before)} to {duration(1000 * (before - saved))}"
+    if found.run_speedup is None:
+        return f"Until the end of its call, the script goes from {seconds}."
+    return (
+        f"The whole script runs {times(found.run_speedup)} as fast ({times(found.run_speedup_low)} "
+        f"to {times(found.run_speedup_high)}): about {seconds}, worked out from shortened runs."
+    )
+
+
+def _step_gain(found: Findings) -> str:
     before, after = duration(found.step_ms_before), duration(found.step_ms_after)
     if found.speedup_low is None:
-        return [
-            f"Stopped early. The best so far is {times(found.speedup)} as fast, which is not confirmed."
-        ]
-    if not found.rounds and found.was_over_budget and not found.was_interrupted:
-        return [
-            f"The budget ran out before a gain was confirmed, so raise it. A step takes {before}."
-        ]
-    if not found.rounds:
-        opening = "Stopped early. Nothing had helped" if found.was_interrupted else "Nothing helped"
-        return [f"{opening}{' the warm steps' * bool(found.settings)}: a step takes {before}."]
-    has_other_batch = "batch_size" in found.settings
-    what = "Samples go through" if has_other_batch else "Warm steps are"
-    return [
-        f"{what} {times(found.speedup)} as fast ({times(found.speedup_low)} to "
-        f"{times(found.speedup_high)}, 99% interval over {plural(found.rounds, 'pair')} of new "
-        f"runs): {before} to {after} a step{', with the new batch size' * has_other_batch}."
-    ]
+        return (
+            f"Stopped early. The best so far has steps {times(found.speedup)} as fast, which is not "
+            "confirmed."
+        )
+    if found.rounds:
+        what = "Samples go through" if "batch_size" in found.settings else "Warm steps are"
+        pays = f" It pays from step {found.pays_from_step:,}." if found.pays_from_step else ""
+        return (
+            f"{what} {times(found.speedup)} as fast ({times(found.speedup_low)} to "
+            f"{times(found.speedup_high)}, 99% interval over {plural(found.rounds, 'pair')} of "
+            f"runs): {before} to {after} a step.{pays}"
+        )
+    if found.settings:
+        opening = "Nothing helped the warm steps"
+    elif found.was_interrupted:
+        opening = "Stopped early, before a gain was confirmed"
+    elif found.was_over_budget:
+        opening = "The budget ran out before a gain was confirmed"
+    elif any(trial.verdict == Verdict.UNCHECKED and trial.reason for trial in found.trials):
+        opening = "No setting is recommended, as the faster ones could not be checked"
+    else:
+        opening = "Nothing helped"
+    return f"{opening}. A step takes {before}."
 
 
-def _payoff(found: Findings) -> list[str]:
-    if not found.settings:
-        return []
-    step, saved = found.pays_from_step, found.saved_seconds
-    pays = f" It pays from step {step:,}." if step else ""
-    if saved is None or found.run_seconds_before is None:
-        return [f"? time saved unknown: the length of the script's data isn't known.{pays}"]
-    run = f"the script's {found.run_steps:,} steps"
-    amount, whole = duration(1000 * abs(saved)), duration(1000 * found.run_seconds_before)
-    if saved < 0:
-        return [f"But it starts more slowly, and over {run} it loses {amount}.{pays}"]
-    return [
-        f"Over {run} that saves {amount} of {whole}, with imports and compilation counted.{pays}"
-    ]
+def _lead(found: Findings) -> str:
+    if not (lead := found.lead):
+        return ""
+    state = "unconfirmed" if lead.is_checked else "unconfirmed and unchecked"
+    return (
+        f"{in_words(lead.settings)} leads with steps {times(lead.speedup)} as fast, but is {state}. "
+        f"About --budget {lead.budget_seconds / 60:.0f}min would settle it."
+    )
 
 
 def _ceiling(ceiling: Ceiling) -> str:
@@ -87,8 +101,9 @@ def _ceiling(ceiling: Ceiling) -> str:
 
 
 def tuning_notes(found: Findings) -> list[str]:
-    dropped = f"The trials ran without these callbacks: {', '.join(found.dropped_callbacks)}."
-    return [*[dropped] * bool(found.dropped_callbacks), *found.notes]
+    if not (dropped := ", ".join(found.dropped_callbacks)):
+        return found.notes
+    return [f"The trials ran without these callbacks: {dropped}.", *found.notes]
 
 
 def comparison_lines(found: Comparison) -> list[str]:

@@ -10,7 +10,7 @@ _SLOWEST_STEP_MS = 50
 
 def _fixed(situation: Situation) -> dict[str, int]:
     own = {f"{name}={steps}": steps for name, steps in situation.fixed_steps.items()}
-    return own | situation.earlier_steps
+    return own | situation.other_steps
 
 
 def group_sizes(situation: Situation) -> list[int]:
@@ -40,4 +40,6 @@ def why_grouping_changes(group: int, situation: Situation) -> str:
     if situation.batch_callbacks and group != before:
         names = " and ".join(situation.batch_callbacks)
         return f"{names} would be called {'less' if group > before else 'more'} often"
+    if situation.runs_single_batches and situation.backend == "jax" and group > 1:
+        return "on JAX, the script's train_on_batch or its like would take each sample for a batch"
     return ""

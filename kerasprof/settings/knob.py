@@ -23,13 +23,13 @@ class Level(enum.IntEnum):
 
 
 class Place(enum.Enum):
-    """Where in a script a setting is written. For the last three, that also says how it is set."""
+    """Where in a script a setting is written. The last three are set call by call."""
 
     SHELL = "In front of the command"
-    TOP = "Before any framework is imported"
+    TOP = "Just before the first framework is imported"
     SETUP = "Before the model is made"
-    PIPELINE = "In the tf.data pipeline"
-    LOADER = "In the loader's constructor"
+    MAPS = "In each map of tf.data"
+    LOADER = "In the loader"
     COMPILE = "In compile"
     CALL = "In the call"
 
@@ -48,7 +48,7 @@ class Knob:
     why_not: Callable[[Situation], str] = lambda situation: ""
     """Why it does nothing in this situation; empty where it applies."""
     code: Callable[[Any, Situation], str] | None = None
-    """Left out, it is written `name=value`."""
+    """The lines that have its effect in a script. Left out, they are `name=value`."""
     environment: Callable[[Any], Mapping[str, str]] | None = None
     """Variables that a framework reads as it starts."""
     on_import: Mapping[str, Callable[[Any, Any], object]] = field(default_factory=dict)
@@ -60,6 +60,11 @@ class Knob:
     reach: float = 1.0
     """The gain that it often has. It is also tried on a runner-up that is no further behind."""
     lowest: int = 1
+
+    @property
+    def is_for_the_process(self) -> bool:
+        """Whether it reaches all of a script, and can't be kept to some models."""
+        return self.place not in (Place.LOADER, Place.COMPILE, Place.CALL)
 
     def written(self, value: Any, situation: Situation) -> str:
         return self.code(value, situation) if self.code else f"{self.name}={value!r}"

@@ -1,5 +1,6 @@
 """Every setting, in the order in which `tune` tries them."""
 
+import json
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -33,15 +34,9 @@ def _with_backend(backend: str, situation: Situation) -> Settings:
     return {"jit_compile": True} if backend == "jax" and not has_xla else {}
 
 
-def _jit_code(is_on: bool, situation: Situation) -> str:
-    if not (is_on and situation.jit_blockers):
-        return f"jit_compile={is_on}"
-    layers = " and ".join(situation.jit_blockers)
-    return f"jit_compile=True  # and first set supports_jit = True on each {layers}"
-
-
 def _variables_code(variables: dict[str, str]) -> str:
-    return "; ".join(f'os.environ["{name}"] = "{value}"' for name, value in variables.items())
+    lines = (f'os.environ["{name}"] = {json.dumps(value)}' for name, value in variables.items())
+    return "\n".join(["import os", *lines])
 
 
 def _in_environment(variables: Callable[[Any], dict[str, str]]) -> dict[str, Any]:
@@ -49,18 +44,10 @@ def _in_environment(variables: Callable[[Any], dict[str, str]]) -> dict[str, Any
 
 
 def _threads_code(threads: int, situation: Situation) -> str:
+    code = _variables_code(setters.thread_variables(threads))
     if situation.backend == "torch":
-        return f'os.environ["OMP_NUM_THREADS"] = "{threads}"  # in place of any set_num_threads'
-    prefix = "TF_" if situation.backend == "tensorflow" else "PJRT_"
-    variables = setters.thread_variables(threads)
-    return _variables_code({k: v for k, v in variables.items() if k.startswith(prefix)})
-
-
-def _cache_code(is_on: bool, situation: Situation) -> str:
-    if situation.backend == "jax":
-        folder = {"JAX_COMPILATION_CACHE_DIR": "compiled"}
-        return _variables_code(folder | {"JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0"})
-    return _variables_code({"TF_XLA_FLAGS": "--tf_xla_persistent_cache_directory=compiled"})
+        return f"{code}\nimport torch\ntorch.set_num_threads({threads})"
+    return code
 
 
 def _tf32_code(is_on: bool, situation: Situation) -> str:
@@ -68,9 +55,11 @@ def _tf32_code(is_on: bool, situation: Situation) -> str:
         ("high" if situation.backend == "torch" else "tensorfloat32") if is_on else "highest"
     )
     return {
-        "tensorflow": f"tf.config.experimental.enable_tensor_float_32_execution({is_on})",
-        "jax": f'jax.config.update("jax_default_matmul_precision", "{precision}")',
-        "torch": f'torch.set_float32_matmul_precision("{precision}")',
+        "tensorflow": "import tensorflow as tf\n"
+        f"tf.config.experimental.enable_tensor_float_32_execution({is_on})",
+        "jax": f'import jax\njax.config.update("jax_default_matmul_precision", "{precision}")',
+        "torch": f'import torch\ntorch.set_float32_matmul_precision("{precision}")\n'
+        f"torch.backends.cudnn.allow_tf32 = {is_on}",
     }[situation.backend]
 
 
@@ -110,7 +99,6 @@ _ALL = (
         Place.COMPILE,
         bool,
         values=lambda s: [] if s.jit_compile and s.backend == "jax" else [not s.jit_compile],
-        code=_jit_code,
         brings=lambda is_on, s: {"run_eagerly": False} if is_on and s.run_eagerly else {},
         reach=2.5,
     ),
@@ -153,21 +141,21 @@ _ALL = (
     Knob(
         "parallel_map",
         Level.ROUNDING,
-        Place.PIPELINE,
+        Place.MAPS,
         bool,
-        values=lambda s: [True] * ("Map" in s.stages),
+        values=lambda s: [True] * ("Map" in s.stages and bool(s.map_lines)),
         why_not=_needs("tf.data"),
-        code=lambda is_on, s: ".map(..., num_parallel_calls=tf.data.AUTOTUNE)  # in every map",
+        code=lambda is_on, s: "num_parallel_calls=-1  # tf.data.AUTOTUNE",
         on_import={"tensorflow": setters.make_maps_parallel},
     ),
     Knob(
         "prefetch",
         Level.EXACT,
-        Place.PIPELINE,
+        Place.LOADER,
         bool,
         values=lambda s: [True] * (s.stages[0] != "Prefetch"),
         why_not=_needs("tf.data"),
-        code=lambda is_on, s: ".prefetch(tf.data.AUTOTUNE)  # as the last stage",
+        code=lambda is_on, s: ".prefetch(-1)  # tf.data.AUTOTUNE, as the last stage",
     ),
     Knob(
         "steps_per_execution",
@@ -235,7 +223,7 @@ _ALL = (
         Place.SETUP,
         _POLICIES,
         values=_policies,
-        code=lambda name, s: f'keras.config.set_dtype_policy("{name}")',
+        code=lambda name, s: f'import keras\nkeras.config.set_dtype_policy("{name}")',
         on_import={"keras": setters.hold_dtype_policy},
     ),
     Knob(
@@ -256,8 +244,7 @@ _ALL = (
         # It shortens the start and not the steps, so the search tries it apart, at its end.
         values=lambda s: [],
         why_not=lambda s: "" if s.jit_compile and s.backend != "torch" else "XLA isn't in use",
-        code=_cache_code,
-        environment=setters.cache_variables,
+        **_in_environment(setters.cache_variables),
     ),
 )
 KNOBS = {knob.name: knob for knob in _ALL}
@@ -266,6 +253,10 @@ KNOBS = {knob.name: knob for knob in _ALL}
 def at(place: Place, settings: Settings) -> Settings:
     """Those of `settings` that are written at this place."""
     return {name: value for name, value in settings.items() if KNOBS[name].place is place}
+
+
+def loader_settings(settings: Settings) -> Settings:
+    return at(Place.LOADER, settings) | at(Place.MAPS, settings)
 
 
 def in_order(settings: Settings) -> Settings:

@@ -5,17 +5,23 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from kerasprof.config.schema import as_list
 from kerasprof.config.sources import plain, read_yaml
 from kerasprof.errors import KerasProfError, unknown_name
 from kerasprof.settings.knob import Knob, Settings
 from kerasprof.settings.knobs import KNOBS, in_order
+from kerasprof.settings.scope import KEY, Scope
+from kerasprof.settings.situation import METHODS
 from kerasprof.tables.quantities import positive, switch
 
 FILE_NAME = "tuned.yaml"
 
 
-def read_settings(source: Any) -> Settings:
-    """From a YAML file, a folder that `tune` wrote, a mapping or a `DictConfig`."""
+def read_settings(source: Any) -> tuple[Settings, Scope | None]:
+    """Return the settings of a YAML file, a folder that `tune` wrote, a mapping or a `DictConfig`.
+
+    The scope is `None` where they name none, and so reach every model.
+    """
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         path = path / FILE_NAME if path.is_dir() else path
@@ -23,14 +29,28 @@ def read_settings(source: Any) -> Settings:
             raise KerasProfError(f"There is no file of settings at {path}. Check the path.")
         source = read_yaml(path)
     if source is None:
-        return {}
+        return {}, None
     if not isinstance(source, Mapping):
         raise KerasProfError(
             "Settings are names with values, such as `jit_compile: true`, in a YAML file, a dict "
             f"or a DictConfig. This is a {type(source).__name__}."
         )
-    given = {knob_named(name).name: value for name, value in plain(source).items()}
-    return in_order({n: checked(KNOBS[n], v) for n, v in given.items() if v is not None})
+    typed = plain(source)
+    scope = _scope(typed.pop(KEY, None))
+    given = {knob_named(name).name: value for name, value in typed.items()}
+    return in_order({n: checked(KNOBS[n], v) for n, v in given.items() if v is not None}), scope
+
+
+def _scope(given: Any) -> Scope | None:
+    if given is None:
+        return None
+    if not isinstance(given, Mapping) or given.keys() != {"models", "calls"}:
+        raise KerasProfError(
+            f"`{KEY}` must have `models` and `calls`, as tune writes them. Remove it to have the "
+            "settings reach every model."
+        )
+    models, calls = (as_list(given[key]) for key in ("models", "calls"))
+    return Scope([str(m).strip() for m in models], [one_of(c, METHODS, "call") for c in calls])
 
 
 def one_of(value: Any, names: Collection[str], what: str) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from kerasprof.files import cache_folder
 from kerasprof.patches import Patches
+from kerasprof.scripts import is_from_the_script
 
 MALLOC_THRESHOLD = 1 << 30
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -73,7 +74,7 @@ def make_maps_parallel(tf: Any, is_on: bool) -> None:
         *a: Any,
         **k: Any,
     ) -> Any:
-        if num_parallel_calls is None and not k.get("synchronous"):
+        if num_parallel_calls is None and not k.get("synchronous") and is_from_the_script():
             num_parallel_calls = tf.data.AUTOTUNE
         return original(dataset, map_func, num_parallel_calls, *a, **k)
 

@@ -2,11 +2,24 @@
 
 from dataclasses import dataclass, field
 
+METHODS = {"fit": "train", "evaluate": "test", "predict": "predict"}
+"""Keras's calls, each with the word that its hooks and its step's function have in their names."""
+
 
 @dataclass(frozen=True)
 class Situation:
     """One `fit`, `evaluate` or `predict` as a trial found it, with the trial's settings applied."""
 
+    method: str = "fit"
+    model: str = ""
+    """As `model_id` gives it."""
+    line: str = ""
+    """Where the script makes the call, as `file:line`."""
+    compile_line: str = ""
+    model_variable: str = "model"
+    """The model's name in the script, where it is compiled."""
+    map_lines: tuple[str, ...] = ()
+    """Where the script has called a `map` of `tf.data` that isn't parallel."""
     backend: str = "tensorflow"
     keras_version: str = ""
     jit_compile: bool = False
@@ -27,19 +40,19 @@ class Situation:
     epochs: int = 1
     fixed_steps: dict[str, int] = field(default_factory=dict)
     """Those of `steps_per_epoch`, `validation_steps` and `steps` that the script gave."""
-    earlier_steps: dict[str, int] = field(default_factory=dict)
-    """The same numbers in the script's earlier calls, each by its description."""
-    may_stop_early: bool = False
+    fewest_epochs: int | None = None
+    """After how many epochs a callback may end the call, if one may."""
     steered_attributes: tuple[str, ...] = ()
     """The plain numbers of the model that a callback changes."""
     batch_callbacks: tuple[str, ...] = ()
     """The script's callbacks that act on every batch."""
-    dropped_callbacks: tuple[str, ...] = ()
-    lines: dict[str, str] = field(default_factory=dict)
-    """Where the script calls `compile` and where it makes the `call`, each as `file:line`."""
 
     # The rest is filled in outside the trial.
 
+    other_steps: dict[str, int] = field(default_factory=dict)
+    """The `fixed_steps` of the model's other calls, each by its description."""
+    runs_single_batches: bool = False
+    """Whether the script also calls `train_on_batch` or its like on the model."""
     step_ms: float = 0.0
     cores: int = 1
     has_gpu: bool = False
@@ -58,12 +71,3 @@ class Situation:
         """Whether a step keeps the Python values that it was compiled with."""
         is_traced = self.backend == "tensorflow" or (self.backend == "jax" and self.jit_compile)
         return is_traced and not self.run_eagerly
-
-
-@dataclass
-class ScriptFacts:
-    """What a script has done around the timed call. A setting reaches its earlier calls too."""
-
-    lines: dict[str, str] = field(default_factory=dict)
-    earlier_steps: dict[str, int] = field(default_factory=dict)
-    earlier_batch_callbacks: list[str] = field(default_factory=list)

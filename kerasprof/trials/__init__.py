@@ -1,1 +1,5 @@
-"""Run a script as a trial in a process of its own, and time its warm steps. For `tune` and `compare`."""
+"""All that runs something again: `tune`, `compare` and `doctor --deep`.
+
+A `Trial` is a script with one combination of settings, and a `Run` is one process of a trial. The
+process runs in a `sandbox`, and what it does there is in `inside`.
+"""

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kerasprof.errors import KerasProfError
+from kerasprof.redaction import shown_command
 from kerasprof.scripts import check_script
 
-_BOOT = Path(__file__).parent.parent / "hooks" / "trial" / "boot.py"
+_BOOT = Path(__file__).with_name("inside") / "boot.py"
 _PYTHON = re.compile(r"python[\d.]*")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _SHELL_ONLY = re.compile(r"&&?|\|\|?|.*;|\d?[<>].*")
@@ -29,15 +30,26 @@ class Command:
     python: Sequence[str] = (sys.executable,)
     """All that comes before the script, such as `uv run python -u`."""
     variables: dict[str, str] = field(default_factory=dict)
-    folder: Path | None = None
+    folder: Path = field(default_factory=Path)
+    typed: Sequence[str] = ()
+    """The whole command as the user gave it, if that is more than `script`."""
     name: str = ""
-    """What messages call it, if not by its script."""
+    """What messages call it, if not by its words."""
+
+    @property
+    def words(self) -> Sequence[str]:
+        return self.typed or self.script
 
     def arguments(self, trial_folder: Path) -> list[str]:
-        return [*self.python, str(_BOOT), str(trial_folder), *self.script]
+        """A script in the working folder is named from there, so that its scratch copy is run."""
+        script, folder = Path(self.script[0]), self.folder.resolve()
+        if script.is_absolute() and script.is_relative_to(folder):
+            script = script.relative_to(folder)
+        return [*self.python, str(_BOOT), str(trial_folder), str(script), *self.script[1:]]
 
     def __str__(self) -> str:
-        return self.name or shlex.join(self.script)
+        """Return the command without what may be a secret."""
+        return self.name or shown_command(self.words)
 
 
 def parse_command(text: str) -> Command:
@@ -46,7 +58,7 @@ def parse_command(text: str) -> Command:
         words = [_expanded(word) for word in shlex.split(text)]
     except ValueError as error:
         raise KerasProfError(f"The command {text!r} can't be read: {error}.") from None
-    folder, variables = None, {}
+    folder, variables, typed = None, {}, tuple(words)
     if words[:1] == ["cd"] and words[2:3] == ["&&"]:
         folder, words = Path(words[1]), words[3:]
     while words and (found := _ASSIGNMENT.fullmatch(words[0])):
@@ -63,7 +75,7 @@ def parse_command(text: str) -> Command:
         check_script(here / script[0])
     if not shutil.which(here.absolute() / words[0] if "/" in words[0] else words[0]):
         raise KerasProfError(f"There is no program {words[0]} to run. Give its whole path.")
-    return Command(script, words[:end], variables, folder, text.strip())
+    return Command(script, words[:end], variables, here, typed)
 
 
 def _expanded(word: str) -> str:

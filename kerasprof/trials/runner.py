@@ -3,38 +3,42 @@
 import contextlib
 import dataclasses
 import json
-import os
 import pickle
 import re
-import shutil
-import signal
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from kerasprof.errors import KerasProfError
-from kerasprof.files import write_whole
+from kerasprof.files import cache_folder, write_whole
 from kerasprof.host.limits import free_memory
 from kerasprof.loading import load
-from kerasprof.settings.situation import Situation
-from kerasprof.tables.units import duration, plural, size
-from kerasprof.trial_files import EVIDENCE, JOBS, ORDER, PROFILE, Jobs, Order, Tick
+from kerasprof.tables.units import size
 from kerasprof.trials.command import Command
-from kerasprof.trials.process import TrialProcess
-from kerasprof.trials.run import Ending, Run, last_lines
-from kerasprof.trials.timing import Timing, timing_of, timing_of_all
+from kerasprof.trials.protocol import (
+    EVENTS,
+    EVIDENCE,
+    JOBS,
+    ORDER,
+    PROFILE,
+    Jobs,
+    Order,
+)
+from kerasprof.trials.refusals import refusal_advice
+from kerasprof.trials.run import Ending, Goal, Run, last_lines
+from kerasprof.trials.sandbox.keeper import remove
+from kerasprof.trials.sandbox.plan import Protection
+from kerasprof.trials.sandbox.process import Process, Sandbox, new_sandbox
+from kerasprof.trials.watch import JobsFor, Watch
 
 _POLL_SECONDS = 0.1
 _PATIENCE_SECONDS = 12.0
 """How long a run waits for a busy machine to turn quiet. It halves each time that it doesn't."""
-
-JobsFor = Callable[[Run], Jobs]
-"""Chooses a trial's jobs, once it is timed."""
+_OWN_LOOP_SECONDS = 40
+"""How long a script may train in a loop of its own before it makes the call."""
 
 
 @dataclass(frozen=True)
@@ -63,19 +67,21 @@ def parse_call(text: Any) -> Order:
 
 
 @contextlib.contextmanager
-def new_runner(limits: Limits) -> Iterator["Runner"]:
-    if os.name != "posix":
-        raise KerasProfError("tune and compare need Linux or macOS. On Windows, use WSL.")
-    with tempfile.TemporaryDirectory(prefix="kerasprof-", ignore_cleanup_errors=True) as scratch:
-        yield Runner(limits, Path(scratch))
+def new_runner(
+    limits: Limits, protection: Protection, has_network: bool = False
+) -> Iterator["Runner"]:
+    with new_sandbox(protection, has_network) as sandbox:
+        yield Runner(limits, sandbox)
 
 
 class Runner:
-    """Starts each trial, decides when it has been timed enough, and gathers what it leaves."""
+    """Starts each run, decides when it has been timed enough, and gathers what it leaves."""
 
-    def __init__(self, limits: Limits, scratch: Path) -> None:
-        self.limits = limits
-        self.scratch = scratch
+    def __init__(self, limits: Limits, sandbox: Sandbox) -> None:
+        self.limits, self.sandbox = limits, sandbox
+        self.shared = sandbox.scratch / "shared"
+        """The folder in which one run can leave something for another."""
+        self.shared.mkdir()
         self._start = time.monotonic()
         self._patience = _PATIENCE_SECONDS
         self._usual_seconds = 0.0
@@ -88,14 +94,14 @@ class Runner:
     def seconds_left(self) -> float:
         return self.limits.budget_seconds - self.seconds_used
 
-    def first_run(self, command: Command, order: Order, jobs: JobsFor) -> Run:
-        """A script as it is. If that can't be timed, the error is the user's to read."""
-        run = self._run(command, order, jobs, None, self.seconds_left, self.limits.trial_seconds)
-        if run.ending is not Ending.DONE:
-            advice = " Raise --budget." * (run.ending is Ending.OVER_BUDGET)
-            if run.earlier_dropped and run.ending is Ending.CRASHED:
-                advice = f" Its earlier calls ran without {', '.join(run.earlier_dropped)}."
-            raise script_error(command, run, advice)
+    def first_run(self, command: Command, order: Order, goal: Goal) -> Run:
+        """Run a script as it is, with a profile. If its call can't be timed, raise its own error."""
+        watch = self._watch(order, goal, lambda run: Jobs(not run.batch_size, profile_steps(run)))
+        watch.limit_seconds = self.limits.trial_seconds
+        watch.tail_seconds = max(60, self.limits.budget_seconds / 10)
+        run = self._run(command, order, watch, self.seconds_left)
+        if not (run.timing and run.timed_call):
+            raise self.error(command, run)
         self._usual_seconds = max(self._usual_seconds, run.seconds)
         return run
 
@@ -103,158 +109,87 @@ class Runner:
         self,
         command: Command,
         order: Order,
+        goal: Goal,
         jobs: JobsFor = lambda run: Jobs(),
         rival_ms: float | None = None,
         reserve_seconds: float = 0.0,
     ) -> Run:
-        """A run whose step is clearly longer than `rival_ms` is ended early."""
-        limit = self.limits.trial_seconds or max(60, 5 * self._usual_seconds)
-        return self._run(command, order, jobs, rival_ms, self.seconds_left - reserve_seconds, limit)
+        """Run a trial once. One whose step is clearly longer than `rival_ms` ends once that shows."""
+        watch = self._watch(order, goal, jobs)
+        watch.rival_ms = rival_ms
+        watch.limit_seconds = self.limits.trial_seconds or max(60, 5 * self._usual_seconds)
+        return self._run(command, order, watch, self.seconds_left - reserve_seconds)
 
-    def _run(
-        self,
-        command: Command,
-        order: Order,
-        jobs: JobsFor,
-        rival_ms: float | None,
-        budget_seconds: float,
-        limit_seconds: float | None,
-    ) -> Run:
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        (folder / ORDER).write_text(json.dumps(dataclasses.asdict(order)))
+    def error(self, command: Command, run: Run, remark: str = "") -> KerasProfError:
+        """Return the error for a run that failed. Its notes are the script's last lines."""
+        advice = refusal_advice(run, self.sandbox)
+        if not advice and run.ending is Ending.OVER_BUDGET:
+            advice = "Raise --budget."
+        error = KerasProfError(
+            " ".join(filter(None, [f"{command} {run.problem}.", advice, remark]))
+        )
+        for line in run.last_lines:
+            error.add_note(line)
+        return error
+
+    def _watch(self, order: Order, goal: Goal, jobs: JobsFor) -> Watch:
+        own_loop = self.limits.trial_seconds or _OWN_LOOP_SECONDS
+        return Watch(order, goal, jobs, self.limits.timed_seconds, self._patience, own_loop)
+
+    def _run(self, command: Command, order: Order, watch: Watch, budget_seconds: float) -> Run:
+        folder, run = Path(tempfile.mkdtemp(dir=self.sandbox.scratch)), watch.run
         memory_limit = self.limits.memory_bytes or 0.9 * free_memory()
-        watch = _Watch(order, self.limits.timed_seconds, rival_ms, self._patience)
-        run, start = watch.run, time.monotonic()
-        process = TrialProcess(command, folder, self.scratch)
-        try:
-            while run.ending is None:
-                time.sleep(_POLL_SECONDS)
-                code, run.seconds = process.exit_code(), time.monotonic() - start
-                watch.take(process.new_events(), process.others_share)
-                if watch.has_just_been_timed():
-                    wanted = jobs(run)
-                    write_whole(folder / JOBS, json.dumps(dataclasses.asdict(wanted)).encode())
-                    run.ending = Ending.DONE if wanted == Jobs() else None
-                if run.ending:
-                    break
-                if code is not None:
-                    watch.end(Ending.CRASHED, _exit_in_words(code))
-                elif run.seconds > budget_seconds:
-                    watch.end(Ending.OVER_BUDGET, "was still running when the budget was used up")
-                elif limit_seconds and run.seconds > limit_seconds:
-                    limit = duration(1000 * limit_seconds)
-                    watch.end(Ending.OVER_LIMIT, f"went over the time limit of {limit}")
-                elif process.uses_more_than(memory_limit):
-                    watch.end(
-                        Ending.OVER_LIMIT, f"went over the memory limit of {size(memory_limit)}"
-                    )
-        finally:
-            process.kill()
+        with (folder / EVENTS).open("w+b") as events:
+            start, unread, process = time.monotonic(), b"", self._process(command, order, folder)
+            try:
+                while run.ending is None:
+                    time.sleep(_POLL_SECONDS)
+                    has_ended, run.seconds = process.has_ended(), time.monotonic() - start
+                    *lines, unread = (unread + events.read()).split(b"\n")
+                    watch.take([*map(json.loads, lines)], process.others_share)
+                    if jobs := watch.new_jobs():
+                        write_whole(folder / JOBS, json.dumps(dataclasses.asdict(jobs)).encode())
+                    if has_ended:
+                        watch.exit(process.exit_code or 0, process.seconds)
+                    elif run.seconds > budget_seconds:
+                        watch.end(Ending.OVER_BUDGET, "was still running when the budget ran out")
+                    elif process.uses_more_than(memory_limit):
+                        limit = size(memory_limit)
+                        watch.end(Ending.OVER_LIMIT, f"went over the memory limit of {limit}")
+                    watch.check_time()
+            finally:
+                process.end()
         if run.ending in (Ending.CRASHED, Ending.OVER_LIMIT):
             run.last_lines = last_lines(process.last_output())
         if run.timing:
             self._patience = self._patience / 2 if run.timing.is_busy else _PATIENCE_SECONDS
-        _collect(run, folder, watch.is_done)
+        if (folder / PROFILE).exists():
+            run.profile = load(folder / PROFILE)
+        if run.is_whole and (folder / EVIDENCE).exists():
+            run.evidence = pickle.loads((folder / EVIDENCE).read_bytes())
+        remove(folder)
         return run
 
-
-def script_error(command: Command, run: Run, advice: str = "") -> KerasProfError:
-    """Its notes are the last lines that the script printed."""
-    error = KerasProfError(f"{command} {run.problem}.{advice}")
-    for line in run.last_lines:
-        error.add_note(line)
-    return error
-
-
-class _Watch:
-    """Fills a `Run` from a trial's events."""
-
-    def __init__(
-        self, order: Order, seconds: float, rival_ms: float | None, patience: float
-    ) -> None:
-        self.run = Run()
-        self.is_done = False
-        self._order, self._seconds, self._rival_ms = order, seconds, rival_ms
-        self._patience = patience
-        self._is_exhausted = False
-        self._ticks_judged = 0
-
-    def take(self, events: list[tuple[str, Any]], others_share: Callable[[], float]) -> None:
-        run = self.run
-        share = others_share() if any(kind == "tick" for kind, _ in events) else 0.0
-        for kind, value in events:
-            if kind == "tick" and run.timing is None:
-                run.ticks.append(Tick(*value)._replace(others_share=share))
-            elif kind == "situation":
-                run.situation = msgspec.convert(value, Situation)
-            elif kind == "batch_size":
-                run.first_batch_size = value
-            elif kind == "dropped":
-                run.earlier_dropped = [*dict.fromkeys(run.earlier_dropped + value)]
-            elif kind == "job_failed":
-                run.failed_jobs[value[0]] = value[1]
-            elif kind == "exhausted":
-                self._is_exhausted = True
-            elif kind == "done":
-                run.ending, self.is_done = Ending.DONE, True
-            elif kind == "ended":
-                code, calls = value["code"], value["calls"]
-                problem = _exit_in_words(code) if code else _no_such_call(self._order, calls)
-                self.end(Ending.CRASHED if code else Ending.NO_CALL, problem)
-
-    def has_just_been_timed(self) -> bool:
-        run = self.run
-        is_new = len(run.ticks) > self._ticks_judged or self._is_exhausted
-        if run.timing or run.ending or not is_new:
-            return False
-        self._ticks_judged, timing = len(run.ticks), self._timing()
-        if self._is_exhausted and not (timing := timing or timing_of_all(run.ticks)):
-            self.end(Ending.NO_STEPS, "has nothing to time: its data ran out within three steps")
-        elif timing and (self._is_exhausted or self._suffices(timing)):
-            run.timing, run.timed_after_seconds = timing, run.seconds
-        return run.timing is not None
-
-    def _timing(self) -> Timing | None:
-        situation = self.run.situation or Situation()
-        return timing_of(
-            self.run.ticks, situation.queue_batches, situation.epoch_batches, self._seconds
+    def _process(self, command: Command, order: Order, folder: Path) -> Process:
+        sandbox, writable = self.sandbox, [folder, self.shared]
+        told = dataclasses.replace(
+            order,
+            shared=str(self.shared),
+            protection=sandbox.protection,
+            has_network=sandbox.has_network,
         )
-
-    def _suffices(self, timing: Timing) -> bool:
-        if timing.is_busy and timing.seconds < self._patience * 2 / 3:
-            return False
-        has_lost = self._rival_ms is not None and timing.has_lost_to(self._rival_ms)
-        return timing.is_enough or (has_lost and timing.seconds >= self._seconds / 3)
-
-    def end(self, ending: Ending, problem: str) -> None:
-        """A run that was timed and then lost its jobs still counts as timed."""
-        if self.run.timing:
-            ending = Ending.DONE
-            self.run.failed_jobs = dict.fromkeys(
-                ("profile", "loader", "replay"), f"the trial {problem}"
-            )
-        self.run.ending, self.run.problem = ending, problem
+        (folder / ORDER).write_text(json.dumps(dataclasses.asdict(told)))
+        if order.settings.get("compilation_cache"):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            writable.append(cache_folder())
+        # A window of matplotlib's would wait to be closed.
+        variables = {"MPLBACKEND": "agg", **command.variables}
+        return Process(sandbox, command.arguments(folder), command.folder, variables, writable)
 
 
-def _collect(run: Run, folder: Path, is_done: bool) -> None:
-    if (folder / PROFILE).exists():
-        run.profile = load(folder / PROFILE)
-    if is_done and (folder / EVIDENCE).exists():
-        run.evidence = pickle.loads((folder / EVIDENCE).read_bytes())
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def _exit_in_words(code: int) -> str:
-    if code < 0:
-        return f"was killed ({signal.strsignal(-code)})"
-    return f"failed with exit code {code}" if code else "ended its process before it was timed"
-
-
-def _no_such_call(order: Order, calls: dict[str, int]) -> str:
-    if not calls:
-        return "never called Keras's fit, evaluate or predict, so there is nothing to time"
-    made = " and ".join(f"{plural(count, 'call')} of {method}" for method, count in calls.items())
-    return (
-        f"has no call {order.number} of {order.method}. It made {made}. Name one of those, as in "
-        f"--call {next(iter(calls))}"
-    )
+def profile_steps(run: Run) -> tuple[int, int]:
+    """Return the warm steps to trace, which are fewer and sooner where a step is slow."""
+    group = run.situation.steps_per_execution if run.situation else 1
+    if group > 1:
+        return 2 * group + 1, 4 * group
+    return (3, 7) if run.step_ms > 200 else (21, 30)

@@ -1,18 +1,19 @@
 """From a trial's ticks to the time of its warm steps, and whether enough of them have been seen."""
 
 import itertools
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kerasprof.trial_files import Tick
+from kerasprof.trials.protocol import Tick
 
 _WARM_UP_SECONDS = 0.4
 _WARM_UP_TICKS = 2
 """The first two executions have a tick each, and either may compile."""
 _LONGEST_DRAIN_SECONDS = 10
 _SHORT_EPOCH_SECONDS = 3
-_SHORTEST_BLOCK_SECONDS = 0.2
+_SHORT_FILLING_SECONDS = 20
+"""For a first epoch that fills a cache, and so says little of the later ones."""
+_BLOCK_SECONDS = 0.2
 _BUSY_SHARE = 0.2
 _STEADY_WITHIN = 0.1
 _CLEARLY_SLOWER = 1.4
@@ -28,10 +29,6 @@ class Timing:
     """Their mean, so a stall that comes now and then counts."""
     seconds: float
     """For how long they were timed."""
-    start_seconds: float
-    """What the process took beyond warm steps: imports, the script's setup and compilation."""
-    gap_ms: float
-    """The time between two epochs; 0 if the trial saw none."""
     is_enough: bool
     is_busy: bool
     """Whether other processes took a good part of the cores for most of that time."""
@@ -43,13 +40,24 @@ class Timing:
 
 
 def timing_of(
-    ticks: Sequence[Tick], queue_batches: int, epoch_batches: int | None, wanted_seconds: float
+    ticks: Sequence[Tick],
+    queue_batches: int,
+    epoch_batches: int | None,
+    wanted_seconds: float,
+    fills_cache: bool = False,
+    is_overdue: bool = False,
 ) -> Timing | None:
-    """`None` while no step is warm. Stretches in which the machine was busy are left out."""
+    """Return `None` while no step is warm. Stretches in which the machine was busy are left out.
+
+    If it `is_overdue`, as where validation takes most of the time, three warm epochs are enough.
+    """
     ends = [index + 1 for index, tick in enumerate(ticks) if tick.ends_epoch]
+    is_overdue = is_overdue and len(ends) > 3
     if len(ends) > 1:
         # A queue starts empty in each epoch, so whole epochs need no draining.
-        warm = _epochs(ticks[max(ends[0], _WARM_UP_TICKS) : ends[-1]])
+        warm = _epochs(
+            ticks[max(ends[0], _WARM_UP_TICKS) : ends[-1]], 0 if is_overdue else _BLOCK_SECONDS
+        )
     else:
         # The first epoch's last batch may have a shape of its own, and be compiled.
         later = _after_warm_up(ticks[ends[0] :], queue_batches) if ends else []
@@ -61,19 +69,17 @@ def timing_of(
     usable = warm if is_busy else quiet
     timed = _latest(usable, max(wanted_seconds, _seconds(usable) * 2 / 3))
     step = _step_seconds(timed)
-    epoch_is_short = (epoch_batches or float("inf")) * step < _SHORT_EPOCH_SECONDS
+    short_seconds = _SHORT_FILLING_SECONDS if fills_cache else _SHORT_EPOCH_SECONDS
+    epoch_is_short = (epoch_batches or float("inf")) * step < short_seconds
     # The first epoch also fills caches and touches new memory, and can take twice as long.
     awaits_epochs = epoch_is_short and len(ends) < 2
     is_drained = len(ends) > 1 or sum(tick.batches for tick in timed) >= 2 * queue_batches
     is_long = _seconds(usable) >= _LONGEST * wanted_seconds and len(timed) >= 2
     is_steady = _seconds(timed) >= wanted_seconds and is_drained and _halves_agree(timed)
-    gaps = [tick.gap_seconds for tick in ticks if tick.gap_seconds]
     return Timing(
         step_ms=1000 * step,
         seconds=_seconds(timed),
-        start_seconds=_start_seconds(ticks, warm[0], step),
-        gap_ms=1000 * statistics.median(gaps) if gaps else 0.0,
-        is_enough=(is_steady or is_long) and not awaits_epochs,
+        is_enough=(is_steady or is_long or is_overdue) and not awaits_epochs,
         is_busy=is_busy,
         awaits_epochs=awaits_epochs,
     )
@@ -84,10 +90,7 @@ def timing_of_all(ticks: Sequence[Tick]) -> Timing | None:
     timed = [tick for tick in ticks[_WARM_UP_TICKS:] if not tick.ends_epoch]
     if not timed:
         return None
-    step = _step_seconds(timed)
-    return Timing(
-        1000 * step, _seconds(timed), _start_seconds(ticks, timed[0], step), 0, False, False
-    )
+    return Timing(1000 * _step_seconds(timed), _seconds(timed), is_enough=False, is_busy=False)
 
 
 def _seconds(ticks: Sequence[Tick]) -> float:
@@ -109,16 +112,16 @@ def _after_warm_up(ticks: Sequence[Tick], queue_batches: int) -> list[Tick]:
     return []
 
 
-def _epochs(ticks: Sequence[Tick]) -> list[Tick]:
+def _epochs(ticks: Sequence[Tick], shortest_seconds: float) -> list[Tick]:
     """One tick for each whole epoch, or for several where they are very short."""
     blocks, start, seconds = [], 0, 0.0
     for end, tick in enumerate(ticks, 1):
         seconds += tick.seconds
-        if tick.ends_epoch and seconds >= _SHORTEST_BLOCK_SECONDS:
+        if tick.ends_epoch and seconds > shortest_seconds:
             parts = ticks[start:end]
             others = sum(part.others_share * part.seconds for part in parts) / seconds
             batches = sum(part.batches for part in parts)
-            blocks.append(Tick(batches, seconds, True, 0.0, tick.age_seconds, others))
+            blocks.append(Tick(batches, seconds, True, others))
             start, seconds = end, 0.0
     return blocks
 
@@ -134,9 +137,3 @@ def _halves_agree(ticks: Sequence[Tick]) -> bool:
     if (middle := len(ticks) // 2) == 0:
         return ticks[0].ends_epoch
     return abs(_step_seconds(ticks[:middle]) / _step_seconds(ticks[middle:]) - 1) <= _STEADY_WITHIN
-
-
-def _start_seconds(ticks: Sequence[Tick], first_warm: Tick, step_seconds: float) -> float:
-    before = [tick for tick in ticks if tick.age_seconds <= first_warm.age_seconds]
-    stepping = sum(tick.batches * step_seconds + tick.gap_seconds for tick in before)
-    return max(first_warm.age_seconds - stepping, 0.0)

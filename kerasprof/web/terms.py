@@ -47,6 +47,7 @@ TRIAL_VERDICTS = {
     "no_change": "Its warm steps were about as fast as the baseline's",
     "slower": "Its warm steps were slower than the baseline's",
     "changed_results": "It changes the training, so it is never chosen, however fast it is",
+    "unchecked": "It was faster, but its results were not compared, so it is never chosen",
     "failed": "It crashed, hung or ran out of memory",
     "skipped": "It could not be tried",
 }

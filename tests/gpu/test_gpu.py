@@ -9,7 +9,7 @@ from keras import layers
 
 import kerasprof
 from kerasprof.backends import current_backend
-from kerasprof.proofs.checks import prove
+from kerasprof.trials.proofs.checks import prove
 
 keras.ops.zeros(1)  # PyTorch knows of its GPU only once it has used it.
 pytestmark = pytest.mark.skipif(not current_backend().devices.accelerators(), reason="needs a GPU")

@@ -13,8 +13,8 @@ from helpers import (
 )
 from keras import layers
 
-from kerasprof.proofs.checks import slow_passes
-from kerasprof.proofs.models import planted as with_slow_passes
+from kerasprof.trials.proofs.checks import slow_passes
+from kerasprof.trials.proofs.models import planted as with_slow_passes
 
 
 def around(*middle):

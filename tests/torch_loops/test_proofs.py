@@ -5,7 +5,7 @@ from pathlib import Path
 
 import kerasprof
 from kerasprof.backends import current_backend
-from kerasprof.proofs import checks
+from kerasprof.trials.proofs import checks
 
 TIMED = {"outside clock", "callback", "queued steps", "peak"}
 

@@ -12,7 +12,8 @@ from prompt_toolkit.output import DummyOutput
 from records import made_profile
 
 import kerasprof
-from kerasprof.cli import doctor, doctor_deep
+from kerasprof.cli import doctor
+from kerasprof.trials.proofs import running
 from kerasprof.cli.analyze import input_shape
 from kerasprof.cli.prompt import QueryCompleter, prompted_lines
 from kerasprof.profile import Profile
@@ -37,7 +38,7 @@ KERASPROF = [sys.executable, "-m", "kerasprof"]
         ("export a.kprof -o out.md --show haed", "Did you mean 'head'?"),
         ("export a.kprof -o out.csv --view advice", "no rows"),
         ("export a.kprof -o a.kprof/out.csv", "Can't write"),
-        ("export a.kprof -o a.kprof --format csv", "the profile itself"),
+        ("export a.kprof -o a.kprof --format csv", "this command's input"),
         ("diff a.kprof a.kprof --fail-above 10", "such as 10%"),
         ("run nothing.py", "no script"),
         ("run --config quik a.kprof", "Did you mean 'quick'?"),
@@ -208,8 +209,8 @@ def test_doctor_on_a_sound_and_on_a_broken_installation(command, monkeypatch):
 
 
 def test_doctor_deep_reports_a_check_that_is_late_or_a_process_that_dies(monkeypatch):
-    (late,) = doctor_deep.verdicts(Path(), seconds=0.01)
+    (late,) = running.verdicts(Path(), seconds=0.01)
     assert (late.holds, "not finished" in late.evidence) == (False, True)
     monkeypatch.setenv("KERAS_BACKEND", "tensorflwo")
-    (dead,) = doctor_deep.verdicts(Path(), seconds=60)
+    (dead,) = running.verdicts(Path(), seconds=60)
     assert (dead.holds, "tensorflwo" in dead.evidence) == (False, True)

@@ -55,7 +55,7 @@ def _tuning(found: Findings) -> Data:
         "changes": [
             {
                 "where": printable(change.where),
-                "code": printable(change.code),
+                "code": "\n".join(texts(change.code.splitlines())),
                 "adds": f"adds {times(change.adds)}" if change.adds and found.changes[1:] else "",
             }
             for change in found.changes

@@ -13,6 +13,7 @@ const STYLES = {
   no_change: { colour: GREY, symbol: "circle", mark: "●" },
   slower: { colour: RED, symbol: "triangle-left", mark: "◀" },
   changed_results: { colour: PINK, symbol: "x", mark: "✖" },
+  unchecked: { colour: GREY, symbol: "diamond-open", mark: "◇" },
 };
 const ONE_ROUND = { colour: GREY, symbol: "circle-open" };
 

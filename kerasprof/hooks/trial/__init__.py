@@ -1,1 +1,0 @@
-"""The inside of a trial of `tune` or `compare`. Timing one needs only Keras and NumPy."""

@@ -1,0 +1,117 @@
+"""Print what `tune` found."""
+
+import contextlib
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from kerasprof.outputs.console import new_console, print_lines, rule_for, shortest
+from kerasprof.results.records import Findings
+from kerasprof.results.words import gain_lines, layer_table, trial_table, tuning_notes
+from kerasprof.settings.reading import FILE_NAME
+from kerasprof.tables.notebook import paragraph
+from kerasprof.tables.table import Table
+from kerasprof.tables.terminal import Line, as_text, sentence, table_lines, terminal_width
+from kerasprof.tables.units import printable, times
+from kerasprof.trials.sandbox.process import Sandbox
+from kerasprof.trials.sandbox.protection import IN_WORDS
+
+Block = Table | list[str] | list[Line]
+"""A table, sentences to wrap, or lines to be copied as they are."""
+
+
+class Tuning(Findings):
+    """What `kerasprof.tune` returns. It has the fields of `tuning.json`, and prints as its report."""
+
+    typed_script = ""
+    """The script with its arguments as they were given. It is never saved."""
+    why_unsaved = ""
+    """Why the files are missing, as on a full disk."""
+
+    def __repr__(self) -> str:
+        return as_text(block_lines(_blocks(self), terminal_width()))
+
+    def _repr_html_(self) -> str:
+        return "".join(
+            block._repr_html_()
+            if isinstance(block, Table)
+            else paragraph([line if isinstance(line, str) else line.text for line in block])
+            for block in _blocks(self)
+        )
+
+
+def print_answer(findings: Tuning) -> None:
+    print_blocks(_blocks(findings))
+
+
+def say(text: str) -> None:
+    """Print progress, which is no reason to stop where nobody reads it any more."""
+    console = new_console()
+    with contextlib.suppress(OSError):
+        print_lines(console, sentence(text, console.width))
+
+
+def announce(what: str, sandbox: Sandbox) -> None:
+    network = "It has the network" if sandbox.has_network else "It has no network"
+    say(
+        f"kerasprof: Each trial runs {what}, made shorter. {IN_WORDS[sandbox.protection]}. {network}."
+    )
+
+
+def print_blocks(blocks: Sequence[Block]) -> None:
+    console = new_console()
+    print_lines(console, [Line(), *block_lines(blocks, console.width, rule_for(console))])
+
+
+def block_lines(blocks: Sequence[Block], width: int, rule: str = "─") -> list[Line]:
+    lines: list[Line] = []
+    for block in blocks:
+        if isinstance(block, Table):
+            lines += [*table_lines(block, width, rule), Line()]
+        elif block:
+            for line in block:
+                lines += sentence(line, width) if isinstance(line, str) else [line]
+            lines.append(Line())
+    return lines[:-1]
+
+
+def _blocks(found: Tuning) -> list[Block]:
+    layers: list[Block] = [layer_table(found.layers, "Before", "After")] if found.layers else []
+    return [
+        gain_lines(found),
+        _changes(found),
+        trial_table(found),
+        *layers,
+        tuning_notes(found),
+        _files(found),
+    ]
+
+
+def _changes(found: Findings) -> list[Line]:
+    if not found.changes:
+        return []
+    lines = [Line("What to change", "bold")]
+    has_shares = sum(bool(change.adds) for change in found.changes) > 1
+    for where in dict.fromkeys(change.where for change in found.changes):
+        lines.append(Line(f"  {printable(where)}:"))
+        shown: set[str] = set()
+        for change in (change for change in found.changes if change.where == where):
+            code = [line for line in change.code.splitlines() if line not in shown]
+            shown.update(code)
+            if change.adds and has_shares:
+                code[-1] += f"  # adds {times(change.adds)} to a step"
+            lines += [Line(f"    {printable(line)}") for line in code]
+    return lines
+
+
+def _files(found: Tuning) -> list[Line]:
+    if found.why_unsaved:
+        return [Line(printable(found.why_unsaved))]
+    folder = shortest(Path(found.logdir))
+    lines = [f"Wrote {FILE_NAME} and tuning.json to {folder}"]
+    if found.settings and found.typed_script:
+        path = shlex.quote(str(folder / FILE_NAME))
+        run = f"kerasprof run --settings {path} --no-profile {found.typed_script}"
+        lines.append(f"With no change: {run}")
+    lines.append(f"As a page: kerasprof view {shlex.quote(str(folder))}")
+    return [Line(printable(line)) for line in lines]

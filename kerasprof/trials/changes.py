@@ -1,0 +1,72 @@
+"""The chosen settings as lines for the script, each with what it adds to the gain."""
+
+from collections.abc import Iterator
+
+from kerasprof.results.records import Change
+from kerasprof.settings.knob import Place, Settings
+from kerasprof.settings.knobs import KNOBS, at, in_order
+from kerasprof.settings.situation import Situation
+from kerasprof.trials.bench import Bench
+from kerasprof.trials.trial import Trial
+
+_OF_COMPILE = ("run_eagerly", "jit_compile")
+
+
+def changes_of(bench: Bench, chosen: Trial, settings: Settings, speedup: float) -> list[Change]:
+    """Return what has the effect of `settings` when it is pasted. The `adds` multiply to `speedup`."""
+    own, seen = bench.situation(bench.baseline), bench.situation(chosen)
+    adds, written = _adds(bench, chosen, speedup), dict(settings)
+    if settings.keys() & {*_OF_COMPILE}:
+        # Each of these two settings may bring the other with it.
+        written |= {n: getattr(seen, n) for n in _OF_COMPILE if getattr(seen, n) != getattr(own, n)}
+    changes = [
+        Change(name, _where(name, bench, own), KNOBS[name].written(value, seen), adds.get(name))
+        for name, value in in_order(written).items()
+    ]
+    if at(Place.COMPILE, settings).get("jit_compile") and own.jit_blockers:
+        code = (
+            f"for layer in {own.model_variable}._flatten_layers():\n    layer.supports_jit = True"
+        )
+        where = _at("Before compile", (each.compile_line for each in bench.reached))
+        where += f", or Keras ignores jit_compile for the sake of {' and '.join(own.jit_blockers)}"
+        changes.insert(0, Change("supports_jit", where, code))
+    return changes
+
+
+def _where(name: str, bench: Bench, own: Situation) -> str:
+    place = KNOBS[name].place
+    if place is Place.COMPILE:
+        has_compile = any(each.compile_line for each in bench.reached)
+        words = place.value if has_compile else "In a call of compile before the model's first use"
+        return _at(words, (each.compile_line for each in bench.reached))
+    if place is Place.MAPS:
+        return _at(place.value, (line for each in bench.calls for line in each.map_lines))
+    if place is Place.LOADER:
+        lines = (each.line for each in bench.reached if each.source == own.source)
+        how = " (its super().__init__)" if own.source == "PyDataset" else ""
+        return _at(f"In each {own.source} loader{how} of the call", lines)
+    if place is Place.CALL:
+        return _at(place.value, (each.line for each in bench.reached if each.source == "arrays"))
+    return place.value
+
+
+def _at(words: str, lines: Iterator[str]) -> str:
+    named = " and ".join(filter(None, dict.fromkeys(lines)))
+    return f"{words}, at {named}" if named else words
+
+
+def _adds(bench: Bench, chosen: Trial, speedup: float) -> dict[str, float]:
+    """Return the gain of each step on a way of trials from the baseline to the chosen one.
+
+    Settings that came in one step share a figure, which the first of them has.
+    """
+    adds, later, later_speedup = {}, chosen, speedup
+    while later.settings:
+        earlier = max(
+            (t for t in bench.trials if t.runs and t.settings.items() < later.settings.items()),
+            key=lambda trial: (len(trial.settings), -bench.trials.index(trial)),
+        )
+        earlier_speedup = bench.baseline.sample_ms / earlier.sample_ms
+        name = next(name for name in later.settings if name not in earlier.settings)
+        adds[name], later, later_speedup = later_speedup / earlier_speedup, earlier, earlier_speedup
+    return adds

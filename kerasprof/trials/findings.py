@@ -1,0 +1,158 @@
+"""Turn what a session has found so far into the findings that `tuning.json` holds."""
+
+import dataclasses
+import math
+import statistics
+
+from kerasprof.comparison.noise import Ratio, mean_ratio
+from kerasprof.results.records import OUT_OF_BUDGET, Findings, Lead, Verdict
+from kerasprof.results.words import in_words
+from kerasprof.settings.knob import Level
+from kerasprof.settings.knobs import KNOBS
+from kerasprof.tables.units import plural
+from kerasprof.trials.bench import NOTICEABLE
+from kerasprof.trials.changes import changes_of
+from kerasprof.trials.layers import changed_layers, profiled_run, why_no_layers
+from kerasprof.trials.projection import paying_step
+from kerasprof.trials.refusals import refusal_notes
+from kerasprof.trials.run import Run, mean_step_ms
+from kerasprof.trials.session import CACHE, FEWEST_ROUNDS, Session, is_open
+from kerasprof.trials.trial import Rounds, Trial, mean_cost
+
+
+def conclude(session: Session, found: Findings) -> dict[str, Run]:
+    """Fill in `found`, and return the runs whose profiles go beside it."""
+    bench, rounds = session.bench, session.confirmed
+    baseline, chosen = bench.baseline, rounds.b if rounds else bench.baseline
+    best, last = session.search.best, session.confirmations[-1:]
+    if best is not chosen and last and last[0].b is best and not is_open(last[0]):
+        session.turn_down(last[0])
+        found.notes.append(f"{in_words(best.settings)} looked faster, but {best.reason}.")
+    elif best is not chosen and best is not baseline and found.was_interrupted:
+        chosen, rounds = best, None
+    found.settings = chosen.settings | ({CACHE: True} if session.cache_seconds else {})
+    if not all(KNOBS[name].is_for_the_process for name in found.settings):
+        found.only = dataclasses.asdict(bench.scope)
+    _add_gain(session, found, chosen, rounds)
+    found.lead = _unconfirmed_lead(session, chosen)
+    found.changes = changes_of(bench, chosen, found.settings, found.speedup)
+    found.trials = [bench.record(trial) for trial in bench.trials]
+    found.trials[0].reason = "the baseline"
+    found.ceilings = session.ceilings
+    runs = {"before": bench.first}
+    if chosen is not baseline and (after := profiled_run(chosen)):
+        runs["after"] = after
+        found.layers = changed_layers(bench.first, after)
+    found.notes += [*_notes(session, found, chosen), *why_no_layers(runs)]
+    reasons = [*session.search.untried.values(), *(trial.reason for trial in found.trials)]
+    was_cut_short = any(map(is_open, last)) and not found.was_interrupted
+    found.was_over_budget = was_cut_short or any(OUT_OF_BUDGET in why for why in reasons)
+    found.seconds = bench.runner.seconds_used
+    return runs
+
+
+def _add_gain(session: Session, found: Findings, chosen: Trial, rounds: Rounds | None) -> None:
+    baseline, cached = session.bench.baseline, session.cache_seconds
+    before, after = (rounds.runs_of(each) if rounds else each.runs for each in (baseline, chosen))
+    found.step_ms_before, found.step_ms_after = mean_step_ms(before), mean_step_ms(after)
+    seconds = [baseline.script_seconds(run) for run in before]
+    if any(seconds):
+        found.run_seconds_before = statistics.geometric_mean(filter(None, seconds))
+    old = mean_cost(before)
+    found.run_steps = (old.steps and round(old.steps)) or None
+    whole: Ratio | None = Ratio(1.0, 1.0, 1.0)
+    if rounds:
+        found.speedup, found.speedup_low, found.speedup_high = rounds.speedup
+        found.rounds_ms = [(a.step_ms, b.step_ms) for a, b in rounds.pairs]
+        found.rounds, whole = len(rounds.pairs), rounds.script_speedup(cached)
+    elif chosen is not baseline:
+        found.speedup = baseline.sample_ms / chosen.sample_ms
+        found.speedup_low = found.speedup_high = whole = None
+    elif cached:
+        total = found.run_seconds_before
+        whole = mean_ratio([total / (total - cached)]) if total else None
+    if whole:
+        found.run_speedup, found.run_speedup_low, found.run_speedup_high = whole
+    if found.settings and whole and found.run_seconds_before:
+        found.saved_seconds = found.run_seconds_before * (1 - 1 / whole.value)
+    if rounds:
+        new = mean_cost(after)
+        new = dataclasses.replace(new, start_seconds=new.start_seconds - cached)
+        found.pays_from_step = paying_step(old, new, chosen.batch_size / baseline.batch_size)
+
+
+def _unconfirmed_lead(session: Session, chosen: Trial) -> Lead | None:
+    """Return the fastest trial that only the lack of time has kept from being the answer."""
+    bench = session.bench
+    settled = {rounds.b for rounds in session.confirmations if not is_open(rounds)}
+    waiting = [
+        trial
+        for trial in bench.trials
+        if trial.runs and trial not in settled and trial.sample_ms * NOTICEABLE < chosen.sample_ms
+        if trial is session.search.best
+        or trial.reason == OUT_OF_BUDGET
+        or trial is bench.trials[-1]
+        if not trial.rejection or trial.reason == OUT_OF_BUDGET
+        if session.search.pays(trial)
+    ]
+    if not waiting:
+        return None
+    lead = min(waiting, key=lambda trial: trial.sample_ms)
+    needed = FEWEST_ROUNDS * (bench.baseline.run_seconds + lead.run_seconds)
+    if not lead.is_checked:
+        needed += bench.baseline.run_seconds + lead.run_seconds
+    minutes = math.ceil((bench.runner.seconds_used + needed) / 60)
+    speedup = bench.baseline.sample_ms / lead.sample_ms
+    return Lead(lead.settings, speedup, lead.is_checked, 60 * minutes)
+
+
+def _notes(session: Session, found: Findings, chosen: Trial) -> list[str]:
+    bench, untried = session.bench, session.search.untried
+    notes = _notes_on_the_choice(session, found, chosen) if found.settings else []
+    fastest = session.search.fastest
+    if not session.search.pays(fastest) and fastest is not chosen and not fastest.rejection:
+        ratio = fastest.batch_size / bench.baseline.batch_size
+        step = paying_step(mean_cost(bench.baseline.runs), mean_cost(fastest.runs), ratio)
+        notes.append(
+            f"{in_words(fastest.settings)} has faster steps, but the script is too short to make up "
+            "for its longer start." + (f" It would pay from step {step:,}." if step else "")
+        )
+    if any(t.verdict == Verdict.UNCHECKED and not t.reason for t in found.trials):
+        notes.append("Only a trial that takes the lead is checked. The others stay unchecked.")
+    if cut := [name for name, why in untried.items() if why == OUT_OF_BUDGET]:
+        notes.append(f"The budget left no time for {', '.join(cut)}.")
+    if bench.config.are_knobs_named:
+        notes += [
+            f"{name} was not tried, as {why}." for name, why in untried.items() if name not in cut
+        ]
+    return [*notes, *refusal_notes(bench.first)]
+
+
+def _notes_on_the_choice(session: Session, found: Findings, chosen: Trial) -> list[str]:
+    bench, checker, notes = session.bench, session.bench.checker, []
+    own = bench.situation(bench.baseline)
+    assert checker is not None
+    if found.run_speedup is None and found.rounds:
+        notes.append(f"? the whole script's gain is unknown: {bench.first.why_length_unknown}.")
+    if own.fewest_epochs and found.run_speedup:
+        notes.append(
+            f"A callback may end the {own.method} after {own.fewest_epochs} to {own.epochs} epochs. "
+            "The whole script's figure is for their geometric mean, and its range takes in both."
+        )
+    for each in checker.baseline:
+        if each.situation.line == own.line and 0 < len(each.course) < own.epochs:
+            notes.append(
+                f"The check followed the training for {len(each.course)} of its "
+                f"{plural(own.epochs, 'epoch')}. What a callback does only later has not run."
+            )
+    if loose := [name for name in found.settings if KNOBS[name].level is Level.TRAINING]:
+        notes.append(f"The training changes with {' and '.join(loose)}. Check the accuracy.")
+    elif leeway := checker.leeway.get(repr(chosen.settings)):
+        notes.append(f"The training changes: {leeway}. Check the accuracy.")
+    if found.was_interrupted and found.rounds:
+        notes.append("This was stopped before its end.")
+    if found.settings.get("persistent_workers"):
+        notes.append("Persistent workers don't see a change to the dataset between epochs.")
+    if session.confirmed and session.confirmed.was_busy:
+        notes.append("Other processes kept the machine busy. The gain may differ on an idle one.")
+    return [note for note in (checker.doubt(), *notes) if note]

@@ -1,0 +1,1 @@
+"""What runs inside a trial's process. To time a call it needs only the standard library and Keras."""

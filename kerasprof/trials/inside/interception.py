@@ -1,0 +1,178 @@
+"""Run a script to its last line, with each of its calls of Keras made shorter."""
+
+import ast
+import collections
+import dataclasses
+import functools
+import multiprocessing.spawn
+import os
+import pickle
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from kerasprof.hooks.applying import pin
+from kerasprof.hooks.overriding import named_arguments
+from kerasprof.imports import after_import
+from kerasprof.patches import Patches
+from kerasprof.scripts import is_from_the_script, place_of_frame, run_script, script_frame
+from kerasprof.settings.knobs import loader_settings
+from kerasprof.settings.scope import Scope, model_id
+from kerasprof.settings.situation import METHODS, Situation
+from kerasprof.trials.inside.channel import Channel
+from kerasprof.trials.inside.surroundings import Surroundings
+from kerasprof.trials.inside.trackers import divert_trackers
+from kerasprof.trials.protocol import EVIDENCE, Evidence
+
+_GRADIENTS = {
+    "keras": lambda keras: [(keras.Model, "train_on_batch")],
+    "tensorflow": lambda tf: [(tf.GradientTape, "gradient")],
+    "jax": lambda jax: [(jax, "grad"), (jax, "value_and_grad")],
+    "torch": lambda torch: [(torch.Tensor, "backward")],
+}
+"""The functions that show that a script trains in a loop of its own."""
+_MANY_CALLS = 20
+"""A script that makes so many calls before the ordered one trains in a loop of them."""
+
+
+def run_as_trial(folder: Path, command: Sequence[str], started: float) -> int:
+    channel = Channel(folder, started)
+    interception, order = _Interception(channel), channel.order
+    divert_trackers(folder)
+    # The settings' patches go on second, so the trial sees a call as they have changed it.
+    interception.install()
+    pin(order.settings, (order.scope and Scope(**order.scope)) or None)
+    after_import("tensorflow", interception.watch_maps)
+    code = run_script(command)
+    if order.check:
+        (folder / EVIDENCE).write_bytes(pickle.dumps(list(interception.evidence.values())))
+    return code
+
+
+class _Interception:
+    """Stands in for the script's calls of Keras."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.evidence: dict[tuple[str, str, str], Evidence] = {}
+        self._channel, self._patches = channel, Patches()
+        self._surroundings = Surroundings(channel)
+        self._calls = collections.Counter[str]()
+        self._compiled: dict[int, dict[str, Any]] = {}
+        self._map_lines: dict[str, None] = {}
+        self._caller: FrameType | None = None
+        """The script's frame, while one of its calls runs."""
+
+    def install(self) -> None:
+        after_import("keras", self._patch_keras)
+        for name, functions in _GRADIENTS.items():
+            after_import(name, functools.partial(self._watch_gradients, functions))
+        if loader_settings(self._channel.order.settings):
+            self._patches.around(multiprocessing.spawn, "get_preparation_data", self._spawn)
+
+    def _patch_keras(self, keras: Any) -> None:
+        self._patches.around(keras.Model, "compile", self._compile)
+        for method, kind in METHODS.items():
+            self._patches.around(keras.Model, method, functools.partial(self._call, method))
+            self._patches.around(keras.Model, f"{kind}_on_batch", self._single_batch)
+
+    def _watch_gradients(self, functions: Any, framework: Any) -> None:
+        def note(original: Any, *args: Any, **kwargs: Any) -> Any:
+            if self._caller is None:
+                self._channel.send_once("trains")
+            return original(*args, **kwargs)
+
+        for holder, name in functions(framework):
+            self._patches.around(holder, name, note)
+
+    def watch_maps(self, tf: Any) -> None:
+        def note(original: Any, dataset: Any, map_func: Any, *args: Any, **kwargs: Any) -> Any:
+            if is_from_the_script() and not args and not kwargs.get("num_parallel_calls"):
+                self._map_lines[place_of_frame(script_frame())] = None
+            return original(dataset, map_func, *args, **kwargs)
+
+        self._patches.around(tf.data.Dataset, "map", note)
+
+    def _single_batch(self, original: Any, model: Any, *args: Any, **kwargs: Any) -> Any:
+        self._channel.send_once("single_batch", model_id(model))
+        return original(model, *args, **kwargs)
+
+    def _spawn(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._caller and not _is_guarded(self._caller):
+            self._channel.send(
+                "refused",
+                "starts workers that each run the script again, with its fit, as that isn't under "
+                '`if __name__ == "__main__":`',
+            )
+            os._exit(1)
+        return original(*args, **kwargs)
+
+    def _compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
+        model, frame = args[0], script_frame()
+        names = [name for name, value in frame.f_locals.items() if value is model]
+        self._compiled[id(model)] = {
+            "compile_line": place_of_frame(frame),
+            "model_variable": names[0] if names else "model",
+        }
+        if self._channel.order.experiment == "no_metrics":
+            plain = {"metrics": None, "weighted_metrics": None}
+            return original(model, **named_arguments(original, *args, **kwargs) | plain)
+        return original(*args, **kwargs)
+
+    def _call(self, method: str, original: Any, *args: Any, **kwargs: Any) -> Any:
+        from kerasprof.trials.inside import clock
+        from kerasprof.trials.inside.call import Call
+
+        if kwargs.get("_use_cached_eval_dataset"):
+            return original(*args, **kwargs)
+        if self._caller:
+            clock.nested_calls += 1
+            try:
+                return original(*args, **kwargs)
+            finally:
+                clock.nested_calls -= 1
+        model, self._caller = args[0], script_frame()
+        try:
+            site = Situation(method, model_id(model), place_of_frame(self._caller))
+            site = dataclasses.replace(
+                site, map_lines=tuple(self._map_lines), **self._compiled.get(id(model), {})
+            )
+            call = Call(site, original, model, named_arguments(original, *args, **kwargs))
+            with self._surroundings.forgiving(call.callbacks):
+                return self._run(call)
+        finally:
+            self._caller = None
+
+    def _run(self, call: Any) -> Any:
+        from kerasprof.trials.inside import checking, timed
+
+        order, site = self._channel.order, call.site
+        self._calls[site.method] += 1
+        if self._calls.total() - self._calls[order.method] > _MANY_CALLS:
+            self._channel.send_once("trains")
+        if order.check and (key := (site.method, site.model, site.line)) not in self.evidence:
+            result, self.evidence[key] = checking.run_checked(call, order, len(self.evidence))
+            return result
+        if order.check:
+            return checking.run_barely(call)
+        if (site.method, self._calls[site.method]) == (order.method, order.number):
+            return timed.run_timed(call, self._channel)
+        return timed.run_briefly(call, self._channel)
+
+
+def _is_guarded(caller: FrameType) -> bool:
+    """Return whether the script's top level makes the current call under a test of `__name__`."""
+    frames: list[Any] = [caller]
+    while frames[-1].f_back:
+        frames.append(frames[-1].f_back)
+    own = vars(sys.modules["__main__"])
+    top = next((f for f in frames if f.f_globals is own and f.f_code.co_name == "<module>"), None)
+    if top is None:
+        return True
+    return any(
+        isinstance(node, ast.If)
+        and "__name__" in ast.dump(node.test)
+        and node.lineno <= top.f_lineno <= (node.end_lineno or 0)
+        for node in ast.walk(ast.parse(Path(top.f_code.co_filename).read_bytes()))
+    )

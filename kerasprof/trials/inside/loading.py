@@ -1,0 +1,163 @@
+"""Ask a call's loader for batches as Keras does, to see whether its settings change what it gives."""
+
+import copy
+import hashlib
+import itertools
+import pickle
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import keras
+from keras.src.trainers.data_adapters import get_data_adapter
+
+from kerasprof.hooks.overriding import data_loader_with, is_arrays
+from kerasprof.live_model.loaders import describe_loader
+from kerasprof.trials.inside.call import DATA_ARGUMENTS, Call, samples_in
+from kerasprof.trials.inside.races import OverlappingCalls, are_mixed_up, leaves_of
+from kerasprof.trials.protocol import LoaderEvidence
+
+_BATCHES = 12
+_DRAWS_AN_EPOCH = 6
+_COUNTING_SECONDS = 5
+_MOST_BYTES = 64 << 20
+
+
+def first_batches(call: Call, count: int) -> list[Any]:
+    """Return up to `count` batches as NumPy arrays, in the form that a step is given."""
+    return _take(_adapter(call), count)
+
+
+def validation_batches(call: Call, count: int) -> list[Any]:
+    if (data := call.arguments.get("validation_data")) is None:
+        return first_batches(call, count) if call.arguments.get("validation_split") else []
+    x, y, weights = keras.utils.unpack_x_y_sample_weight(data)
+    size = call.arguments.get("validation_batch_size") or call.arguments.get("batch_size")
+    return _take(get_data_adapter(x, y, weights, batch_size=size), count)
+
+
+def epoch_length(call: Call) -> int | None:
+    """Return how many batches an epoch of the real call has, if Keras can know that."""
+    if steps := _fixed_length(call):
+        return steps
+    length = None if call.is_generator else _adapter(call).num_batches
+    return length and max(int(length * (1 - _held_out(call))), 1)
+
+
+def _held_out(call: Call) -> float:
+    is_split = call.arguments.get("validation_data") is None
+    return float(call.arguments.get("validation_split") or 0) if is_split else 0.0
+
+
+def _fixed_length(call: Call) -> int | None:
+    return call.arguments.get("steps_per_epoch") or call.arguments.get("steps")
+
+
+def _adapter(call: Call) -> Any:
+    data = {name: call.arguments[name] for name in DATA_ARGUMENTS if name in call.arguments}
+    if call.is_generator:
+        data["x"] = (batch for batch in call.kept_batches)
+    # Arrays are often sorted by their class, and the first batches would have only one.
+    shuffles = call.method == "fit" and is_arrays(data["x"]) and call.arguments.get("shuffle", True)
+    return get_data_adapter(**data, steps_per_epoch=_fixed_length(call), shuffle=shuffles)
+
+
+def _epoch(adapter: Any) -> Any:
+    def batches() -> Iterator[Any]:
+        adapter.on_epoch_begin()
+        try:
+            yield from adapter.get_numpy_iterator()
+        finally:
+            adapter.on_epoch_end()
+
+    return closing(batches())
+
+
+def _take(adapter: Any, count: int) -> list[Any]:
+    """Return `count` batches, or fewer where they are large."""
+    taken, size = [], 0
+    with _epoch(adapter) as batches:
+        for batch in itertools.islice(batches, count):
+            taken.append(copy.deepcopy(batch))
+            size += sum(getattr(leaf, "nbytes", 0) for leaf in keras.tree.flatten(batch))
+            if size > _MOST_BYTES and len(taken) >= _BATCHES:
+                break
+    return taken
+
+
+def _fingerprint(batch: Any) -> bytes:
+    plain = [
+        leaf.tobytes() if leaf.dtype != object else repr(leaf.tolist()) for leaf in leaves_of(batch)
+    ]
+    return hashlib.sha256(pickle.dumps(plain)).digest()
+
+
+def loader_evidence(call: Call) -> dict[str, LoaderEvidence]:
+    shuffles = call.method == "fit" and bool(call.arguments.get("shuffle", True))
+    return {
+        name: _evidence_of(call.arguments[name], shuffles and name == "x")
+        for name in ("x", "validation_data")
+        if describe_loader(call.arguments.get(name))
+    }
+
+
+def _evidence_of(loader: Any, keras_shuffles: bool) -> LoaderEvidence:
+    described = describe_loader(loader)
+    with OverlappingCalls(described["source"] == "tf.data") as overlapping:
+        batches = _take(get_data_adapter(loader), _BATCHES)
+    found = LoaderEvidence(len(batches), len({*map(_fingerprint, batches)}))
+    found.mixes_up = overlapping.mixed_up
+    if described.get("loader_is_stream") == "true":
+        found.is_stream, found.epoch_samples = True, _count_samples(loader)
+    elif described["source"] == "DataLoader":
+        found.distinct_draws = _distinct_draws(_repeating_data_loader(loader))
+        found.shuffles = type(loader.sampler).__name__ != "SequentialSampler"
+    elif described["source"] == "PyDataset":
+        found.distinct_draws = _distinct_draws(_Indexed(loader, [0] * _DRAWS_AN_EPOCH))
+        found.shuffles = keras_shuffles
+        if loader.workers > 1 or described["loader_processes"] == "true":
+            found.mixes_up = _workers_mix_up(loader, len(batches))
+    return found
+
+
+class _Indexed(keras.utils.PyDataset):
+    """Chosen batches of a `PyDataset`, with its workers and without its epochs' hooks."""
+
+    def __init__(self, dataset: Any, indices: list[int]) -> None:
+        super().__init__(dataset.workers, dataset.use_multiprocessing, dataset.max_queue_size)
+        self._dataset, self._indices = dataset, indices
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._dataset[self._indices[index]]
+
+
+def _repeating_data_loader(loader: Any) -> Any:
+    name = "sampler" if loader.batch_sampler is None else "batch_sampler"
+    return data_loader_with(loader, **{name: [next(iter(getattr(loader, name)))] * _DRAWS_AN_EPOCH})
+
+
+def _distinct_draws(loader: Any) -> int:
+    """Copies of one random generator repeat each other's draws, in an epoch and from one to the next."""
+    adapter = get_data_adapter(loader)
+    return len({_fingerprint(batch) for _ in range(2) for batch in _take(adapter, _DRAWS_AN_EPOCH)})
+
+
+def _workers_mix_up(dataset: Any, count: int) -> bool:
+    plain, with_workers = (_Indexed(dataset, list(range(count))) for _ in range(2))
+    plain.workers, plain.use_multiprocessing = 1, False
+    loaders = with_workers, plain, plain
+    return are_mixed_up(*(_take(get_data_adapter(loader), count) for loader in loaders))
+
+
+def _count_samples(loader: Any) -> int | None:
+    samples, end = 0, time.perf_counter() + _COUNTING_SECONDS
+    with _epoch(get_data_adapter(loader)) as batches:
+        for batch in batches:
+            samples += samples_in(batch)
+            if time.perf_counter() > end:
+                return None
+    return samples

@@ -1,0 +1,156 @@
+"""Run a model from the baseline's weights on the baseline's batches."""
+
+import contextlib
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasprof.live_model.loaders import describe_loader
+from kerasprof.trials.inside.call import Call
+from kerasprof.trials.protocol import Replay
+
+_NUDGE = 1e-6
+_REPLAYED_BATCHES = 2
+
+
+@dataclass
+class Start:
+    """What the baseline leaves for each trial of one call."""
+
+    batches: list[Any]
+    validation_batches: list[Any] = field(default_factory=list)
+    epoch_batches: int | None = None
+    """Of the real call."""
+    course_batches: int = 0
+    """Of an epoch of the course. The recorded batches are repeated if they are fewer."""
+    values: list[list[np.ndarray]] = field(default_factory=list)
+    """Those of the model's weights, and then those of each optimizer's variables."""
+    logs: list[dict[str, Any]] = field(default_factory=list)
+    """What the script's callbacks were given after each epoch of the course."""
+
+
+def optimizers_of(model: Any) -> list[Any]:
+    """A GAN has several."""
+    held = (value for _, value in sorted(vars(model).items()))
+    optimizers = [each for each in held if isinstance(each, keras.optimizers.Optimizer)]
+    return [getattr(each, "inner_optimizer", each) for each in optimizers]
+
+
+def _state(call: Call) -> list[list[Any]]:
+    optimizers = optimizers_of(call.model) if call.method == "fit" else []
+    return [call.model.weights, *(each.variables for each in optimizers)]
+
+
+def as_array(value: Any) -> np.ndarray:
+    return np.array(value if isinstance(value, np.ndarray) else keras.ops.convert_to_numpy(value))
+
+
+def values_of(call: Call) -> list[list[np.ndarray]]:
+    return [[*map(as_array, group)] for group in _state(call)]
+
+
+def restore(call: Call, values: list[list[np.ndarray]]) -> None:
+    for variables, arrays in zip(_state(call), values, strict=True):
+        for variable, value in zip(variables, arrays, strict=True):
+            variable.assign(value)
+    for layer in call.model._flatten_layers():
+        if isinstance(layer, keras.layers.Normalization):
+            layer.finalize_state()
+
+
+def nudged(values: list[list[np.ndarray]]) -> list[list[np.ndarray]]:
+    """Return weights that are off by a rounding error, which a deep model may amplify."""
+    noise = np.random.default_rng(0).standard_normal
+    weights = [
+        (value * (1 + _NUDGE * noise(value.shape))).astype(value.dtype)
+        if value.dtype.kind == "f"
+        else value
+        for value in values[0]
+    ]
+    return [weights, *values[1:]]
+
+
+def loader_of(call: Call, batches: list[Any], length: int, first: int = 0) -> Any:
+    """Return a loader whose every epoch goes round `batches` from `first`, in the same order."""
+    chosen = list(itertools.islice(itertools.cycle(batches), first, first + length))
+    is_tf_data = describe_loader(call.arguments.get("x")).get("source") == "tf.data"
+    if keras.backend.backend() != "tensorflow" and not is_tf_data:
+        return _Recorded(chosen)
+    import tensorflow as tf
+
+    def spec(*leaves: Any) -> Any:
+        if leaves[0] is None:
+            return None
+        sizes = zip(*(leaf.shape for leaf in leaves), strict=True)
+        dtype = tf.string if leaves[0].dtype.kind in "OSU" else leaves[0].dtype
+        return tf.TensorSpec([each[0] if len({*each}) == 1 else None for each in sizes], dtype)
+
+    signature = keras.tree.map_structure(spec, *map(keras.tree.lists_to_tuples, batches))
+    dataset = tf.data.Dataset.from_generator(
+        lambda: map(keras.tree.lists_to_tuples, chosen), output_signature=signature
+    )
+    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+
+
+class _Recorded(keras.utils.PyDataset):
+    """Batches that were read before."""
+
+    def __init__(self, batches: list[Any]) -> None:
+        super().__init__()
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._batches[index]
+
+
+def losses_in(logs: dict[str, Any]) -> dict[str, float]:
+    """Return the losses, or every number where a `train_step` of the user's calls none a loss."""
+    numbers = {name: float(value) for name, value in logs.items() if np.ndim(value) == 0}
+    return {name: value for name, value in numbers.items() if "loss" in name} or numbers
+
+
+def step_once(call: Call, start: Start, number: int = 0) -> dict[str, Any]:
+    """Make the call on one batch, without its callbacks, and return its logs."""
+    loader = loader_of(call, start.batches, 1, number)
+    if call.method == "evaluate":
+        return dict(call.function(call.model, loader, verbose=0, return_dict=True))
+    history = call.function(call.model, loader, shuffle=False, verbose=0).history
+    return {name: values[0] for name, values in history.items()}
+
+
+def outputs_of(call: Call, start: Start) -> list[np.ndarray]:
+    """A model with a step of its own may have no `call` that takes its batches, and no outputs."""
+    has_own_step = call.method != "predict" and any(
+        getattr(type(call.model), step) is not getattr(keras.Model, step)
+        for step in ("train_step", "test_step")
+    )
+    with contextlib.suppress(*[Exception] if has_own_step else []):
+        outputs = call.model.predict(loader_of(call, start.batches, 1), verbose=0)
+        return [*map(_floats, keras.tree.flatten(outputs))]
+    return []
+
+
+def replay(call: Call, start: Start, values: list[list[np.ndarray]]) -> Replay:
+    """Each batch makes one update from `values`, so no rounding error grows from step to step."""
+    restore(call, values)
+    found = Replay(outputs_of(call, start), [], {})
+    for number in range(_REPLAYED_BATCHES if call.method != "predict" else 0):
+        restore(call, values)
+        losses = losses_in(step_once(call, start, number))
+        found.losses += [losses[name] for name in sorted(losses)]
+        for place, (weight, before) in enumerate(zip(call.model.weights, values[0], strict=True)):
+            if call.method == "fit":
+                key, change = (place, weight.path), _floats(weight) - _floats(before)
+                found.updates[key] = found.updates.get(key, 0) + change
+    return found
+
+
+def _floats(value: Any) -> np.ndarray:
+    array = as_array(value)
+    return array if array.dtype == np.float64 else array.astype("float32")

@@ -1,0 +1,152 @@
+"""Run a call under the clock: the ordered one for as long as the runner wants, and others briefly."""
+
+import contextlib
+import copy
+import dataclasses
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from kerasprof.errors import one_line
+from kerasprof.live_model.callbacks import name_of
+from kerasprof.trials.inside.call import DATA_ARGUMENTS, Call, samples_in
+from kerasprof.trials.inside.channel import Channel
+from kerasprof.trials.inside.clock import Clock
+from kerasprof.trials.inside.loading import first_batches
+from kerasprof.trials.protocol import PROFILE, CallLog
+from kerasprof.trials.timing import timing_of
+
+_BRIEF_SECONDS = 0.5
+
+
+def run_briefly(call: Call, channel: Channel) -> Any:
+    """Run a call that isn't the ordered one, until its step's time is roughly known."""
+    can_be_cut = call.method != "predict" or call.samples() is not None
+
+    def is_enough(log: CallLog) -> bool:
+        timing = timing_of(log.ticks, log.situation.queue_batches, None, _BRIEF_SECONDS)
+        warm_epochs = sum(epoch.seconds for epoch in log.epochs[1:])
+        return can_be_cut and max(timing.seconds if timing else 0, warm_epochs) >= _BRIEF_SECONDS
+
+    clock = Clock(call, is_enough)
+    result = clock.run()
+    _send(clock.log, channel)
+    return result
+
+
+def run_timed(call: Call, channel: Channel) -> Any:
+    """Run the ordered call, and again if that is too short to time, and then do the runner's jobs."""
+    call.keep_first_batches()
+    if channel.order.experiment == "cached_batch":
+        _feed_one_batch(call)
+    if channel.order.experiment == "no_metrics":
+        call.callbacks = [each for each in call.callbacks if not hasattr(each, "monitor")]
+
+    def tell(kind: str, value: Any) -> None:
+        channel.send(kind, dataclasses.asdict(value) if kind == "situation" else value)
+
+    clock = Clock(call, lambda log: channel.has_jobs(), tell)
+    result = clock.run()
+    clock.log.is_timed = True
+    _send(clock.log, channel)
+    start, history = channel.age_seconds, getattr(call.model, "history", None)
+    with _fresh_callbacks(call):
+        while clock.executions and not clock.has_enough:
+            clock = Clock(call, lambda log: channel.has_jobs(), tell, fewest_epochs=1)
+            # Keras fails on a generator that is used up, so there is only no more to time.
+            with contextlib.suppress(*[Exception] if call.is_generator else []):
+                clock.run()
+        if not clock.has_enough:
+            channel.send("exhausted")
+        _do_jobs(call, channel, has_data=clock.has_enough)
+    if history is not None:
+        call.model.history = history
+    channel.send("jobs_done", channel.age_seconds - start)
+    return result
+
+
+def _send(log: CallLog, channel: Channel) -> None:
+    log.age_seconds = channel.age_seconds
+    channel.send("call", dataclasses.asdict(log))
+
+
+@contextlib.contextmanager
+def _fresh_callbacks(call: Call) -> Iterator[None]:
+    """Afterwards, the lists that the script's callbacks fill are as its one call left them."""
+    plain = list | dict | int | float
+    states = [
+        {name: copy.copy(value) for name, value in vars(each).items() if isinstance(value, plain)}
+        for each in call.callbacks
+    ]
+    callbacks = list(call.callbacks)
+    try:
+        yield
+    finally:
+        for callback, state in zip(callbacks, states, strict=True):
+            vars(callback).update(state)
+
+
+def _do_jobs(call: Call, channel: Channel, has_data: bool) -> None:
+    jobs = channel.wait_for_jobs()
+    if jobs.count_samples:
+        with _job("samples", channel):
+            channel.send("batch_size", samples_in(first_batches(call, 1)[0]))
+    if jobs.profile_steps and not has_data:
+        channel.send("job_failed", ["profile", "the timing used its data up"])
+    elif jobs.profile_steps:
+        with _job("profile", channel):
+            _profile(call, jobs.profile_steps, channel.folder)
+
+
+@contextlib.contextmanager
+def _job(name: str, channel: Channel) -> Iterator[None]:
+    """A job that fails costs only its own answer."""
+    try:
+        yield
+    except Exception as error:
+        channel.send("job_failed", [name, one_line(error)])
+
+
+def _feed_one_batch(call: Call) -> None:
+    batch = first_batches(call, 1)[0]
+    for name in (*DATA_ARGUMENTS, "validation_split"):
+        call.arguments.pop(name, None)
+    if keras.backend.backend() == "tensorflow":
+        import tensorflow as tf
+
+        call.arguments["x"] = tf.data.Dataset.from_tensors(
+            keras.tree.lists_to_tuples(batch)
+        ).repeat()
+    else:
+        batch = keras.tree.map_structure(keras.ops.convert_to_tensor, batch)
+        call.arguments["x"] = (each for each in itertools.repeat(batch))
+
+
+def _profile(call: Call, steps: tuple[int, int], folder: Path) -> None:
+    from kerasprof.hooks.callback import KerasProfiler
+
+    profiler = KerasProfiler(steps=tuple(steps), outputs=False, peaks=False, logdir=folder)
+    # A process has one tracer.
+    call.callbacks = [
+        each
+        for each in call.callbacks
+        if name_of(each) != "KerasProfiler" and not getattr(each, "_stop_batch", 0)
+    ] + [profiler]
+    done, wanted = 0, steps[1] + 2
+    while done <= wanted and (not profiler.profile or profiler.profile.cold):
+        left = wanted - done
+        clock = Clock(
+            call,
+            lambda log, left=left: sum(tick.batches for tick in log.ticks) > left,  # type: ignore[misc]
+            fewest_epochs=1,
+        )
+        clock.run()
+        if not clock.executions:
+            break
+        done += sum(epoch.batches for epoch in clock.log.epochs)
+    if profiler.profile is None:
+        raise RuntimeError("the call ended before its steps were traced")
+    profiler.profile.save(folder / PROFILE)

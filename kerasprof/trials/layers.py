@@ -1,0 +1,31 @@
+"""The layers that explain a change in speed, from a profile of each side."""
+
+from kerasprof.comparison import diff
+from kerasprof.results.records import LayerTime
+from kerasprof.trials.run import Run
+from kerasprof.trials.trial import Trial
+
+_ROWS = 6
+
+
+def changed_layers(before: Run, after: Run) -> list[LayerTime]:
+    """Return the layers that moved most, or none if either run has no profile."""
+    if not (before.profile and after.profile):
+        return []
+    changes = diff(before.profile, after.profile).layers
+    moved = [change for change in changes if change.time_ms.difference]
+    moved.sort(key=lambda change: -abs(change.time_ms.difference or 0))
+    return [LayerTime(each.path, each.time_ms.a, each.time_ms.b) for each in moved[:_ROWS]]
+
+
+def why_no_layers(runs: dict[str, Run]) -> list[str]:
+    return [
+        f"? layers unknown: {name} gave no profile ({run.failed_jobs.get('profile') or run.problem})."
+        for name, run in runs.items()
+        if run.profile is None
+    ]
+
+
+def profiled_run(trial: Trial) -> Run | None:
+    """Return the run of a trial that was asked for a profile, if one was."""
+    return next((run for run in trial.runs if run.profile or "profile" in run.failed_jobs), None)

@@ -1,0 +1,207 @@
+"""Train the known models in one mode, and hold each profile against what must be true."""
+
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from kerasprof.analysis.setting import has_no_device_tracer
+from kerasprof.backends import current_backend
+from kerasprof.backends.peaks import PeakMeter
+from kerasprof.config.peaks import PeaksConfig
+from kerasprof.hooks.callback import KerasProfiler
+from kerasprof.profile import Profile
+from kerasprof.records import unknowns
+from kerasprof.records.profile import accelerators
+from kerasprof.tables.units import duration, share
+from kerasprof.trials.proofs import models
+from kerasprof.trials.proofs.verdict import Verdict
+
+_STEPS = (5, 8)
+_SLEEP_MS = 20
+_STEP_SECONDS = 0.04
+"""The least that the heavy product should take, so that a step is far longer than the tolerance."""
+_CLOCK_SHARE, _CLOCK_MS = 0.1, 2
+_GOOD_COVERAGE = 0.95
+_Found = tuple[bool | None, str]
+
+
+class _OutsideClock(keras.callbacks.Callback):
+    """Times each step by Python's clock. Keras waits for the device before it calls this."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.step_ms: list[float] = []
+        self.own_ms: list[float] = []
+
+    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
+        self._began = time.perf_counter()
+
+    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        ready = time.perf_counter()
+        time.sleep(_SLEEP_MS / 1e3)
+        self.own_ms.append(1e3 * (time.perf_counter() - ready))
+        self.step_ms.append(1e3 * (ready - self._began) + self.own_ms[-1])
+
+
+def prove(mode: str, folder: Path) -> Iterator[Verdict]:
+    """Run every check in one of the backend's modes. The profiles and raw traces go in `folder`."""
+    keras.ops.zeros(1)  # PyTorch knows of its GPU only once it has used it.
+    is_large = bool(current_backend().devices.accelerators())
+    batch, width = (_large_batch(8192), 8192) if is_large else (256, 2048)
+    # A compiled PyTorch model has no times by layer, and takes long to compile.
+    by_layer = mode != "compiled"
+    copies = (2**21 if is_large else 2**15) // batch
+    model, clock = _compiled(models.planted(width, copies * by_layer), mode), _OutsideClock()
+    queued = _profile(model, batch, folder / f"{mode}_planted")
+    waited = _profile(model, batch, folder / f"{mode}_clock", clock)
+    found = {
+        "device": on_the_device(queued, is_large),
+        "heavy product": heavy_product(queued),
+        "slow passes": slow_passes(queued),
+        "outside clock": outside_clock(waited, clock.step_ms),
+        "callback": callback_time(waited, clock.own_ms),
+        "queued steps": queued_steps(queued, waited),
+        "product counts": product_counts(queued, batch, width),
+        "peak": peak(queued),
+    }
+    yield from (Verdict(mode, check, *result) for check, result in found.items())
+    if by_layer:
+        model = _compiled(models.reference(), mode)
+        counted = _profile(model, models.REFERENCE_BATCH, folder / f"{mode}_counts", steps=(2, 3))
+        yield Verdict(mode, "reference counts", *reference_counts(counted))
+
+
+def _large_batch(width: int) -> int:
+    peaks = PeakMeter(current_backend(), PeaksConfig()).measure(["float32"])
+    rate = peaks.flops.get("float32", 0) if peaks else 0
+    wanted = _STEP_SECONDS * rate / (6 * width**2)
+    return next((size for size in (512, 2048, 8192, 16_384) if size >= wanted), 32_768)
+
+
+def _compiled(model: Any, mode: str) -> Any:
+    model.compile(
+        "sgd", "mse", jit_compile=mode in ("xla", "compiled"), run_eagerly=mode == "eager"
+    )
+    return model
+
+
+def _profile(
+    model: Any, batch: int, logdir: Path, *callbacks: Any, steps: tuple[int, int] = _STEPS
+) -> Profile:
+    random = np.random.default_rng(0)
+    x, y = (
+        random.random((batch * steps[1], *shape[1:]), "float32")
+        for shape in (model.input_shape, model.output_shape)
+    )
+    outputs = {"console": False, "tensorboard": {"raw_trace": True}}
+    profiler = KerasProfiler(steps=steps, logdir=logdir, outputs=outputs)
+    model.fit(x, y, batch, verbose=0, callbacks=[profiler, *callbacks])
+    if profiler.profile is None:
+        raise RuntimeError("the run gave no profile")
+    return profiler.profile
+
+
+def _not_by_layer(profile: Profile) -> _Found | None:
+    """A compiled PyTorch model and a Mac's GPU have no times by layer. Elsewhere they must."""
+    if why := profile.unknown.get(unknowns.TIME_BY_LAYER) or profile.unknown.get(unknowns.TIME):
+        return None if profile.mode == "compiled" or has_no_device_tracer(profile) else False, why
+    return None
+
+
+def on_the_device(profile: Profile, has_accelerator: bool) -> _Found:
+    if unseen := _not_by_layer(profile):
+        return unseen
+    doubts = [c.message for c in profile.caveats if c.check != "traced_steps_differ"]
+    holds = has_accelerator == bool(accelerators(profile)) and not doubts
+    said = f"{share(profile.coverage)} of op time on {profile.device} has an owner"
+    return holds and (profile.coverage or 0) > _GOOD_COVERAGE, " ".join([f"{said}.", *doubts])
+
+
+def heavy_product(profile: Profile) -> _Found:
+    if unseen := _not_by_layer(profile):
+        return unseen
+    dense = [layer for layer in profile.layers if layer.type == "Dense"]
+    forward, backward = (
+        max(dense, key=lambda layer: getattr(layer, key) or 0)
+        for key in ("forward_ms", "backward_ms")
+    )
+    return forward.name == backward.name == "heavy", (
+        f"the slowest Dense is {forward.name} forward, at {duration(forward.forward_ms)}, and "
+        f"{backward.name} backward, at {duration(backward.backward_ms)}"
+    )
+
+
+def slow_passes(profile: Profile) -> _Found:
+    if unseen := _not_by_layer(profile):
+        return unseen
+    first, second = profile.layer("slow_forward"), profile.layer("slow_backward")
+    pairs = [(first.forward_ms, first.backward_ms), (second.backward_ms, second.forward_ms)]
+    light = profile.layer("between").time_ms or 0
+    holds = all((slow or 0) > max(3 * (quick or 0), light) for slow, quick in pairs)
+    return holds, "; ".join(
+        f"a slow {name} pass has {duration(slow)}, and its other pass {duration(quick)}"
+        for name, (slow, quick) in zip(("forward", "backward"), pairs, strict=True)
+    )
+
+
+def _against(profile: Profile, ours: list[float | None], clock_ms: list[float]) -> _Found:
+    """`ours` has a time for each traced step, and `clock_ms` for each step of the run."""
+    if not ours or None in ours:
+        return False, profile.unknown.get(unknowns.TIME, "it was not measured")
+    mine = statistics.median(time or 0 for time in ours)
+    theirs = statistics.median(clock_ms[step.number - 1] for step in profile.steps)
+    return abs(mine - theirs) <= _CLOCK_SHARE * theirs + _CLOCK_MS, (
+        f"{duration(mine)} in the profile, {duration(theirs)} by Python's clock"
+    )
+
+
+def outside_clock(profile: Profile, step_ms: list[float]) -> _Found:
+    return _against(profile, [step.wall_ms for step in profile.steps], step_ms)
+
+
+def callback_time(profile: Profile, own_ms: list[float]) -> _Found:
+    """The callback gets its own time, and none of Keras's wait for the device."""
+    return _against(profile, [step.breakdown.get("callbacks") for step in profile.steps], own_ms)
+
+
+def queued_steps(queued: Profile, waited: Profile) -> _Found:
+    """Where the host runs ahead of the device, each step must still get its own work."""
+    if not (queued.step_ms and waited.step_ms):
+        return False, "the steps' times are unknown"
+    usual = waited.step_ms - (waited.breakdown["callbacks"] or 0)
+    walls = [step.wall_ms or 0 for step in queued.steps]
+    return usual / 3 < min(walls) and statistics.median(walls) < 2 * usual, (
+        f"{duration(min(walls))} to {duration(max(walls))} each, and {duration(usual)} when "
+        "Keras waits for each"
+    )
+
+
+def product_counts(profile: Profile, batch: int, width: int) -> _Found:
+    heavy, expected = profile.layer("heavy"), 2 * batch * width**2
+    counted = heavy.forward_flops, heavy.backward_flops
+    return counted == (expected, 2 * expected), (
+        profile.unknown.get(unknowns.FLOPS)
+        or f"{counted[0]} forward and {counted[1]} backward, for {expected} and twice that"
+    )
+
+
+def peak(profile: Profile) -> _Found:
+    if profile.mfu is None:
+        reasons = (profile.unknown.get(key) for key in (unknowns.MFU, unknowns.DEVICE_PEAKS))
+        return False, f"MFU is unknown: {next(filter(None, reasons), 'its FLOPs or times are')}"
+    return True, f"MFU is {share(profile.mfu)} of the measured peak"
+
+
+def reference_counts(profile: Profile) -> _Found:
+    wrong = [
+        f"{name} has {counted} FLOPs, for {models.REFERENCE_BATCH * each}"
+        for name, each in models.REFERENCE_FLOPS.items()
+        if (counted := profile.layer(name).forward_flops) != models.REFERENCE_BATCH * each
+    ]
+    wrong += [f"{op_type} has no formula" for op_type in profile.uncounted_ops]
+    return not wrong, "; ".join(wrong) or f"{', '.join(models.REFERENCE_FLOPS)} are exact"

@@ -1,0 +1,154 @@
+"""Follow one run by its events: when it has been timed enough, and how it ends."""
+
+import dataclasses
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from kerasprof.settings.situation import Situation
+from kerasprof.tables.units import duration, plural
+from kerasprof.trials.protocol import CallLog, Jobs, Order, Tick
+from kerasprof.trials.run import Ending, Goal, Run
+from kerasprof.trials.timing import Timing, timing_of, timing_of_all
+
+_OVERDUE = 4
+"""After this many times `timed_seconds`, a few whole epochs do, however little of them is steps."""
+
+JobsFor = Callable[[Run], Jobs]
+"""Chooses a run's jobs, once it is timed."""
+
+
+@dataclass
+class Watch:
+    """Fills a `Run` from its events, and says when it ends."""
+
+    order: Order
+    goal: Goal
+    jobs: JobsFor
+    timed_seconds: float
+    patience_seconds: float
+    own_loop_seconds: float
+    rival_ms: float | None = None
+    limit_seconds: float | None = None
+    tail_seconds: float | None = None
+    """How long the script may go on after the timed call."""
+    run: Run = dataclasses.field(default_factory=Run)
+    _moments: dict[str, float] = dataclasses.field(default_factory=dict)
+    """When each kind of event first came, in the run's seconds."""
+    _ticks_judged: int = 0
+
+    def take(self, events: list[tuple[str, Any]], others_share: Callable[[], float]) -> None:
+        run = self.run
+        share = others_share() if any(kind == "tick" for kind, _ in events) else 0.0
+        for kind, value in events:
+            self._moments.setdefault(kind, run.seconds)
+            match kind:
+                case "tick" if run.timing is None:
+                    run.ticks.append(Tick(*value)._replace(others_share=share))
+                    if len(run.ticks) > 2:
+                        self._moments.setdefault("warm", run.seconds)
+                case "situation" if run.situation is None:
+                    run.situation = msgspec.convert(value, Situation)
+                case "call":
+                    run.calls.append(msgspec.convert(value, CallLog))
+                case "batch_size":
+                    run.first_batch_size = value
+                case "single_batch":
+                    run.single_batch_models.append(value)
+                case "denied":
+                    run.denied_writes.append((value[0], value[1]))
+                case "offline":
+                    run.offline_lines.append(value)
+                case "job_failed":
+                    run.failed_jobs[value[0]] = value[1]
+                case "refused":
+                    self.end(Ending.NO_STEPS, value)
+                case "jobs_done":
+                    run.job_seconds = value
+                    if self.goal is Goal.CALL:
+                        self.end(Ending.DONE)
+
+    def new_jobs(self) -> Jobs | None:
+        """Return the run's jobs at the moment that it has been timed enough."""
+        run, is_exhausted = self.run, "exhausted" in self._moments
+        if run.timing or run.ending or not (len(run.ticks) > self._ticks_judged or is_exhausted):
+            return None
+        self._ticks_judged, timing = len(run.ticks), self._timing()
+        if is_exhausted and not (timing := timing or timing_of_all(run.ticks)):
+            self.end(Ending.NO_STEPS, "has nothing to time: its data ran out within three steps")
+        if not timing or not (is_exhausted or self._suffices(timing)):
+            return None
+        run.timing = timing
+        if self.goal is Goal.TIMED or self._has_lost(timing):
+            self.end(Ending.DONE)
+        return self.jobs(run)
+
+    def _timing(self) -> Timing | None:
+        situation = self.run.situation or Situation()
+        return timing_of(
+            self.run.ticks,
+            situation.queue_batches,
+            situation.epoch_batches,
+            self.timed_seconds,
+            fills_cache="Cache" in situation.stages,
+            is_overdue=self._since("warm") > _OVERDUE * self.timed_seconds,
+        )
+
+    def _has_lost(self, timing: Timing) -> bool:
+        return self.rival_ms is not None and timing.has_lost_to(self.rival_ms)
+
+    def _suffices(self, timing: Timing) -> bool:
+        if timing.is_busy and self._since("warm") < self.patience_seconds:
+            return False
+        is_clear = self._has_lost(timing) and timing.seconds >= self.timed_seconds / 3
+        return timing.is_enough or is_clear
+
+    def _since(self, kind: str) -> float:
+        return self.run.seconds - self._moments.get(kind, self.run.seconds)
+
+    def check_time(self) -> None:
+        is_awaited = not self.order.check and self.run.situation is None
+        if is_awaited and self._since("trains") > self.own_loop_seconds:
+            self.end(
+                Ending.NO_CALL,
+                f"has trained for {duration(1000 * self.own_loop_seconds)} in a loop of its own, "
+                f"without call {self.order.number} of {self.order.method}, which is what a trial "
+                "times. `kerasprof run` profiles a script as it is. If that call comes later, give "
+                "tune's config a longer time_limit",
+            )
+        elif self.limit_seconds and self.run.seconds > self.limit_seconds:
+            limit = duration(1000 * self.limit_seconds)
+            self.end(Ending.OVER_LIMIT, f"went over the time limit of {limit}")
+        elif self.tail_seconds and self._since("jobs_done") > self.tail_seconds:
+            limit = duration(1000 * self.tail_seconds)
+            self.end(Ending.OVER_LIMIT, f"went on for over {limit} after the call (raise --budget)")
+
+    def exit(self, code: int, seconds: float) -> None:
+        run = self.run
+        if code < 0:
+            self.end(Ending.CRASHED, f"was killed ({signal.strsignal(-code)})")
+        elif code:
+            self.end(Ending.CRASHED, f"failed with exit code {code}")
+        elif run.ending is None and (self.order.check or "jobs_done" in self._moments):
+            run.ending, run.is_whole, run.seconds = Ending.DONE, True, seconds
+        elif run.situation:
+            self.end(Ending.CRASHED, "ended before its call had")
+        else:
+            self.end(Ending.NO_CALL, _no_such_call(self.order, run.calls))
+
+    def end(self, ending: Ending, problem: str = "") -> None:
+        if self.run.ending is None:
+            self.run.ending, self.run.problem = ending, problem
+
+
+def _no_such_call(order: Order, calls: list[CallLog]) -> str:
+    if not (methods := [log.situation.method for log in calls]):
+        return "never called Keras's fit, evaluate or predict, so there is nothing to time"
+    made = (f"{plural(methods.count(each), 'call')} of {each}" for each in dict.fromkeys(methods))
+    return (
+        f"has no call {order.number} of {order.method}. It made {' and '.join(made)}. Name one of "
+        f"those, as in --call {methods[0]}"
+    )

@@ -1,1 +1,0 @@
-"""`tune` and `compare`: what to run, what the runs show, and how that is told."""

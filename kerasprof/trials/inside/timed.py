@@ -46,7 +46,10 @@ def run_timed(call: Call, channel: Channel) -> Any:
         call.callbacks = [each for each in call.callbacks if not hasattr(each, "monitor")]
 
     def tell(kind: str, value: Any) -> None:
-        channel.send(kind, dataclasses.asdict(value) if kind == "situation" else value)
+        if kind == "situation":
+            channel.send_once(kind, dataclasses.asdict(value))
+        else:
+            channel.send(kind, value)
 
     clock = Clock(call, lambda log: channel.has_jobs(), tell)
     result = clock.run()

@@ -1,71 +1,111 @@
 """A `Runner` for a made-up script, whose step is a function of its settings, on a fake clock."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 
 import numpy as np
 
 from kerasprof.settings.situation import Situation
-from kerasprof.trial_files import Attempt, Evidence, Jobs, Tick
+from kerasprof.trials.answer import Tuning
+from kerasprof.trials.bench import Bench
 from kerasprof.trials.command import Command
-from kerasprof.trials.run import Ending, Run
+from kerasprof.trials.config import load_tune_config
+from kerasprof.trials.findings import conclude
+from kerasprof.trials.protocol import CallLog, Epoch, Evidence, Replay, Tick
+from kerasprof.trials.run import Ending, Goal, Run
+from kerasprof.trials.sandbox.plan import Protection
+from kerasprof.trials.sandbox.process import Sandbox
+from kerasprof.trials.session import Session
 from kerasprof.trials.timing import Timing
-from kerasprof.tuning.answer import Tuning
-from kerasprof.tuning.bench import Bench
-from kerasprof.tuning.config import load_tune_config
-from kerasprof.tuning.session import TuneSession
 
 RUN_SECONDS = 10
+BATCHES = 10
+"""Of each of the two epochs that a run makes."""
 
 
 class FakeRunner:
-    scratch = Path()
+    """The real script takes `start`, then its steps, then `tail` seconds."""
 
-    def __init__(self, step_ms, budget=600, start=None, outputs=None, profile=None, **situation):
-        """`step_ms` may also give an `Ending`, or raise as Ctrl-C does."""
+    shared = Path()
+    sandbox = Sandbox(Protection.OVERLAY, False, Path())
+
+    def __init__(
+        self, step_ms, budget=600, start=None, tail=None, outputs=None, profile=None, **situation
+    ):
+        """`step_ms` and `tail` may give an `Ending`, and `outputs` why the replay failed."""
         self.step_ms, self.budget, self.profile = step_ms, budget, profile
-        self.start, self.outputs = start or (lambda s: 5), outputs or (lambda s: 1.0)
+        self.start, self.tail = start or (lambda s: 5), tail or (lambda s: 0)
+        self.outputs = outputs or (lambda s: 1.0)
         plain = {"loader": {"source": "arrays"}, "batch_size": 32, "array_batch_size": 32}
+        plain |= {"model": "Net-0", "line": "train.py:9", "compile_line": "train.py:8"}
+        self.other_calls = situation.pop("other_calls", [])
         self.situation = Situation(**plain | {"epoch_batches": 1000, "epochs": 10} | situation)
         self.seconds_used, self.orders = 0, []
+
+    @contextlib.contextmanager
+    def __call__(self, *arguments):
+        """It stands in for `new_runner`."""
+        yield self
 
     @property
     def seconds_left(self):
         return self.budget - self.seconds_used
 
-    def first_run(self, command, order, jobs):
-        return dataclasses.replace(self.run(command, order, jobs), profile=self.profile)
+    def first_run(self, command, order, goal):
+        return dataclasses.replace(self.run(command, order, goal), profile=self.profile)
 
-    def run(self, command, order, jobs=lambda run: Jobs(), rival_ms=None, reserve_seconds=0):
+    def run(self, command, order, goal, jobs=None, rival_ms=None, reserve_seconds=0):
         if self.seconds_left - reserve_seconds < RUN_SECONDS:
             self.seconds_used = self.budget - reserve_seconds
             return Run(Ending.OVER_BUDGET)
         self.seconds_used += RUN_SECONDS
         self.orders.append(order)
-        settings = order.settings | ({"experiment": order.experiment} if order.experiment else {})
-        if isinstance(step := self.step_ms(settings), Ending):
+        settings = order.settings | command.variables
+        settings |= {"experiment": order.experiment} if order.experiment else {}
+        run = Run(Ending.DONE, seconds=RUN_SECONDS, situation=self._situation(settings))
+        if order.check:
+            run.evidence = [self._evidence(settings, run.situation)]
+        elif isinstance(step := self.step_ms(settings), Ending):
             return Run(step, "failed with exit code 1", ["Traceback (", "ValueError: no"])
+        else:
+            self._time(run, step, self.start(settings))
+        if goal is Goal.SCRIPT and isinstance(tail := self.tail(settings), Ending):
+            run.ending, run.problem, run.last_lines = tail, "failed", ["OSError: no save"]
+        elif goal is Goal.SCRIPT:
+            age = run.calls[0].age_seconds if run.calls else 0
+            run.is_whole, run.job_seconds = True, RUN_SECONDS - age - tail
+        return run
+
+    def _situation(self, settings):
         known = {k: v for k, v in settings.items() if hasattr(self.situation, k)}
         if known.get("backend") == "jax":
             known.setdefault("jit_compile", not self.situation.jit_blockers)
-        run = Run(Ending.DONE, situation=dataclasses.replace(self.situation, **known))
-        run.timing = Timing(step, 1.5, self.start(settings), 0, True, False)
-        run.ticks, run.timed_after_seconds = [Tick(1, self.start(settings) - 4)], RUN_SECONDS
-        if jobs(run).start_file:
-            attempt = Attempt(
-                [np.full(3, self.outputs(settings))], [1.0], {(0, "w"): np.ones((2, 2))}
-            )
-            run.evidence = Evidence([attempt, attempt], {})
-        return run
+        if size := known.get("batch_size"):
+            known["epoch_batches"] = self.situation.epoch_batches * 32 // size
+        return dataclasses.replace(self.situation, **known)
+
+    def _time(self, run, step_ms, start):
+        run.timing, run.ticks = Timing(step_ms, 1.5, True, False), [Tick(1, start - 4)]
+        epochs = [Epoch(BATCHES, BATCHES * step_ms / 1000, was_cut=True)] * 2
+        age = start + 2 * epochs[0].seconds
+        run.calls = [CallLog(run.situation, True, [], epochs, True, age_seconds=age)]
+        run.calls += [CallLog(dataclasses.replace(run.situation, **c)) for c in self.other_calls]
+
+    def _evidence(self, settings, situation):
+        if isinstance(output := self.outputs(settings), str):
+            return Evidence(situation, problem=output)
+        replay = Replay([np.full(3, output)], [1.0], {(0, "w"): np.ones((2, 2))})
+        return Evidence(situation, [replay, replay])
 
 
 def tuned(runner, **options):
     config = load_tune_config(budget=runner.budget, **options)
     tuning = Tuning("train.py", "fit:1", str(config.allow), logdir="out")
-    session = TuneSession(Bench(runner, Command(["train.py"]), config), tuning, lambda text: None)
+    session = Session(Bench(runner, Command(["train.py"]), config), lambda text: None)
     try:
         session.run()
     except KeyboardInterrupt:
         tuning.was_interrupted = True
-    session.conclude()
+    conclude(session, tuning)
     return tuning

@@ -17,17 +17,19 @@ _NO_NETWORK = re.compile(
     "|connection ?(refused|error)|url fetch failure|could(n't| not) connect|urlerror",
     re.IGNORECASE,
 )
-_A_FRAME = re.compile(r'File "([^"<]+)", line (\d+)')
+_A_FRAME = re.compile(r'File "(/[^"]+\.py)", line (\d+)')
 _MOST_NAMED = 3
 
 
 def refusal_advice(run: Run, sandbox: Sandbox) -> str:
     """Return what to tell the user of a run that failed, if its sandbox may be the cause."""
     printed, advice = "\n".join(run.last_lines), []
-    is_refused = run.denied_writes or _A_REFUSED_WRITE.search(run.error_line)
+    is_refused = run.denied_writes or _A_REFUSED_WRITE.search(run.error)
     if is_refused and sandbox.protection is not Protection.NONE:
-        # A native writer leaves no event, but its error names the file.
-        denied = _writes(run) or f"a write at {_script_line(run)} ({run.error_line})"
+        # A native writer leaves no event, but its error names the file, except for SQLite's.
+        denied = _writes(run) or f"a write at {_script_line(run)} ({run.error})"
+        if run.last_database and "database" in run.error:
+            denied = f"a write to {run.last_database} at {_script_line(run)}"
         advice.append(
             f"The sandbox denied {denied}. Have the script write to a new path in its working "
             "folder, or pass --unprotected to let each trial write there."

@@ -59,6 +59,7 @@ class Run:
     """The models on which the script called `train_on_batch` or its like."""
     denied_writes: list[tuple[str, str]] = field(default_factory=list)
     """Each is a file, with the script's line that tried to write it."""
+    last_database: str = ""
     offline_lines: list[str] = field(default_factory=list)
     """The script's lines that tried to use the network."""
     profile: Profile | None = None
@@ -80,11 +81,14 @@ class Run:
         return next((log for log in self.calls if log.is_timed), None)
 
     @property
-    def error_line(self) -> str:
+    def error(self) -> str:
         """The line that names the exception, which isn't always the last."""
         errors = [line for line in self.last_lines if _AN_ERROR.match(line)]
-        line = (errors or self.last_lines or [""])[-1]
-        return textwrap.shorten(re.sub(r"^(\w+\.)+(?=\w+:)", "", line), 200, placeholder=" ...")
+        return re.sub(r"^(\w+\.)+(?=\w+:)", "", (errors or self.last_lines or [""])[-1])
+
+    @property
+    def error_line(self) -> str:
+        return textwrap.shorten(self.error, 200, placeholder=" ...")
 
     @property
     def why_length_unknown(self) -> str:

@@ -60,6 +60,8 @@ class Watch:
                     run.single_batch_models.append(value)
                 case "denied":
                     run.denied_writes.append((value[0], value[1]))
+                case "database":
+                    run.last_database = value
                 case "offline":
                     run.offline_lines.append(value)
                 case "job_failed":

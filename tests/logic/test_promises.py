@@ -7,11 +7,15 @@ import tomllib
 from dataclasses import fields
 from pathlib import Path
 
+import msgspec
 import pytest
 
 import kerasprof
+from kerasprof.cli import main
 from kerasprof.config.schema import KEYS
 from kerasprof.records.profile import Layer
+from kerasprof.results.files import read_result
+from kerasprof.settings.reading import read_settings
 
 SAVED = Path(__file__).parents[1] / "data" / "format_1"
 
@@ -34,6 +38,17 @@ def test_a_profile_of_format_1_opens_whole(name):
     assert holds(profile.to_dict(), written)
     assert profile.phase == name
     assert profile.layers[0].path in str(profile.view("layers"))
+
+
+@pytest.mark.parametrize("name", ["tune/tuning.json", "compare/comparison.json"])
+def test_a_result_of_format_1_opens_whole(name):
+    opened = json.loads(msgspec.json.encode(read_result(SAVED / name)))
+    assert holds(opened, json.loads((SAVED / name).read_text()))
+    assert main(["export", str(SAVED / name), "-o", "page.html"]) == 0
+
+
+def test_settings_of_format_1_reach_every_model():
+    assert read_settings(SAVED / "tune") == ({"backend": "jax", "steps_per_execution": 32}, None)
 
 
 SIGNATURES = {

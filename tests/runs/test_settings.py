@@ -11,22 +11,33 @@ from keras import layers
 
 from kerasprof import KerasProfWarning, patches
 from kerasprof.hooks import overriding
-from kerasprof.hooks.trial import replaying
-from kerasprof.hooks.trial.call import TrialCall
-from kerasprof.hooks.trial.loading import loader_evidence
 from kerasprof.live_model.callbacks import acting_on_batches, attributes_set_by
 from kerasprof.settings import setters
 from kerasprof.settings.grouping import batches_run
-from kerasprof.tuning.sameness import own_noise
+from kerasprof.settings.knob import Level
+from kerasprof.settings.scope import Scope, model_id
+from kerasprof.settings.situation import Situation
+from kerasprof.trials.checks import Checker
+from kerasprof.trials.inside import replaying
+from kerasprof.trials.inside.call import Call
+from kerasprof.trials.inside.checking import run_checked
+from kerasprof.trials.inside.clock import Clock
+from kerasprof.trials.inside.loading import loader_evidence
+from kerasprof.trials.inside.randomness import without_randomness
+from kerasprof.trials.protocol import Order
+from kerasprof.trials.sameness import own_noise
+
+SCOPES = {}
 
 
 @pytest.fixture
 def settings():
     applied = {}
-    overriding.override_calls(keras, applied)
+    overriding.override_calls(keras, applied, SCOPES)
     yield applied
-    for module in (overriding, setters, replaying):
+    for module in (overriding, setters):
         module._patches.undo()
+    SCOPES.clear()
     assert patches.missing() == []
 
 
@@ -48,6 +59,83 @@ def test_settings_win_over_compile_a_blocking_layer_and_the_policy(settings):
     model = keras.Sequential([keras.Input((8, 8, 1)), layers.RandomZoom(0.1)])
     model.compile(run_eagerly=True)
     assert (model.jit_compile, model.run_eagerly, model.compute_dtype) == (True, False, "bfloat16")
+
+
+def test_a_tuned_setting_reaches_only_its_model_and_its_calls(settings):
+    model, other = mlp(optimizer="sgd"), keras.Sequential([layers.RandomZoom(0.1)])
+    settings |= {"jit_compile": keras.backend.backend() != "torch", "steps_per_execution": 4}
+    SCOPES.update(dict.fromkeys(settings, Scope([model_id(mlp())], ["fit"])))
+    other.compile()
+    other.predict(np.ones((1, 8, 8, 1)), verbose=0)
+    assert (other.jit_compile, other.steps_per_execution) == (False, 1)
+    x, y = data_for(model, 64)
+    model.fit(x, y, 8, verbose=0)
+    assert (model.jit_compile, model.steps_per_execution) == (settings["jit_compile"], 4)
+    with pytest.warns(KerasProfWarning, match="runs without steps_per_execution=4"):
+        model.fit(x, y, 8, steps_per_epoch=3, verbose=0)
+    assert int(model.optimizer.iterations.numpy()) == 8 + 3
+    model.evaluate(x, y, verbose=0)
+    assert model.steps_per_execution == 1
+
+
+def test_a_shortened_call_keeps_its_callbacks_its_validation_and_the_size_of_its_result():
+    model, seen = mlp(optimizer="sgd"), []
+    x, y = data_for(model, 16)
+    note = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: seen.append([*logs]))
+    arguments = {"x": Batches(10_000), "epochs": 100_000, "callbacks": [note], "verbose": 0}
+    arguments |= {"validation_data": (x, y), "validation_freq": 50}
+    clock = Clock(Call(Situation(), keras.Model.fit, model, arguments), lambda log: True)
+    assert len(clock.run().history["val_loss"]) == 100_000
+    assert len(seen) in (2, 3) and all("val_loss" in names for names in seen)
+    assert (
+        sum(e.batches for e in clock.log.epochs) == int(model.optimizer.iterations.numpy()) < 5000
+    )
+    assert clock.log.validation_share == 1 / 50
+    arguments = {"x": np.tile(x, (500, 1)), "batch_size": 2, "verbose": 0}
+    clock = Clock(
+        Call(Situation("predict"), keras.Model.predict, model, arguments), lambda log: True
+    )
+    assert len(clock.run()) == 8000 and clock.log.epochs[0].batches < 4000
+
+
+class Labelled(keras.Model):
+    """Its `call` needs the labels, so only its own step can run it."""
+
+    def __init__(self, noise):
+        super().__init__()
+        self.head, self.noise = layers.Dense(1), noise
+
+    def call(self, inputs):
+        return self.head(inputs["x"] + 0 * inputs["y"] + self.noise())
+
+    def train_step(self, data):
+        import tensorflow as tf
+
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean((self(dict(zip("xy", data, strict=True))) - data[1]) ** 2)
+        self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+        return {"error": loss}
+
+
+@only_on("tensorflow")
+@pytest.mark.parametrize(
+    "noise, reason",
+    [
+        (lambda: keras.random.normal((1, 4), seed=1), None),
+        (lambda: np.random.normal(size=(1, 4)).astype("float32"), "the same on each call"),
+    ],
+)
+def test_a_step_of_the_users_own_is_checked(noise, reason, tmp_path):
+    def evidence(role, run_eagerly):
+        model, x = Labelled(noise), np.random.normal(size=(64, 4)).astype("float32")
+        model.compile("adam", run_eagerly=run_eagerly)
+        arguments = {"x": x, "y": x[:, :1], "epochs": 3, "verbose": 0}
+        call = Call(Situation(), keras.Model.fit, model, arguments)
+        return [run_checked(call, Order(check=role, step_ms=1, shared=str(tmp_path)), 0)[1]]
+
+    checker = Checker(evidence("baseline", True), Scope([""], []), Level.ROUNDING, False, list)
+    objection = checker.objection({"run_eagerly": False}, evidence("trial", False))
+    assert reason in objection.reason if reason else objection is None
 
 
 def test_workers_and_the_batch_size_reach_the_call(settings):
@@ -81,7 +169,7 @@ def test_a_pipeline_gets_parallel_maps_and_a_queue(settings):
 
 def evidence_of(loader, **settings):
     with overriding._loader_with(settings, loader) as changed:
-        return loader_evidence(TrialCall("fit", None, None, {"x": changed}))["x"]
+        return loader_evidence(Call(Situation(), None, None, {"x": changed}))["x"]
 
 
 @only_on("torch")
@@ -166,18 +254,20 @@ def test_a_replay_has_nothing_random_and_starts_from_the_given_state(settings):
     random = [layers.RandomFlip(), layers.GaussianNoise(1.0), layers.Dropout(0.5), Sampling()]
     model = keras.Sequential([keras.Input((2, 2, 1)), *random, layers.Flatten(), layers.Dense(1)])
     model.compile(keras.optimizers.SGD(0.1), "mse")
-    (x, y), snapshot = data_for(model, 4), replaying.Snapshot()
-    model.fit(x, y, epochs=3, verbose=0, callbacks=[snapshot])
-    attempts = replaying.replay(
-        TrialCall("fit", keras.Model.fit, model, {}), replaying.Start(snapshot.values, [(x, y)])
-    )
+    x, y = data_for(model, 4)
+    call, start = Call(Situation(), keras.Model.fit, model, {}), replaying.Start([(x, y)])
+    with without_randomness(model):
+        replaying.step_once(call, start)
+        values = replaying.values_of(call)
+        replays = [replaying.replay(call, start, values) for _ in range(2)]
+    assert random[2].rate == 0.5
 
-    (kernel, bias), inputs = snapshot.values[0], x.reshape(4, 4) + 0.5
+    (kernel, bias), inputs = values[0], x.reshape(4, 4) + 0.5
     errors = inputs @ kernel + bias - y
-    assert not any(own_noise(attempts))
-    assert attempts[0].losses == pytest.approx([np.mean(errors**2)], rel=1e-4)
-    update = next(iter(attempts[0].updates.values()))
-    assert update == pytest.approx(-0.1 * inputs.T @ errors / 2, rel=1e-3, abs=1e-6)
+    assert not any(own_noise(replays))
+    assert replays[0].losses == pytest.approx([np.mean(errors**2)] * 2, rel=1e-4)
+    update = next(iter(replays[0].updates.values()))
+    assert update == pytest.approx(-0.1 * inputs.T @ errors, rel=1e-3, abs=1e-6)
 
 
 def test_only_a_callback_that_works_on_each_batch_stands_against_grouping():

@@ -13,7 +13,7 @@ from kerasprof.settings.knob import Level
 from kerasprof.settings.knobs import KNOBS
 from kerasprof.settings.reading import read_settings
 from kerasprof.trials.command import parse_command
-from kerasprof.tuning.config import load_tune_config
+from kerasprof.trials.config import load_tune_config
 
 
 def test_a_config_builds_on_a_preset_and_flags_win():
@@ -70,8 +70,11 @@ def test_settings_come_from_a_file_a_folder_or_a_hydra_group(tmp_path):
     with initialize_config_dir(str(tmp_path / "conf"), version_base=None):
         group, none = (compose("config", given).get("tuned") for given in (["tuned=tuned"], []))
     for source in ("conf/tuned/tuned.yaml", Path("conf/tuned"), group):
-        assert read_settings(source) == {"backend": "jax", "jit_compile": True, "num_workers": 0}
-    assert read_settings(none) == {}
+        assert read_settings(source) == (
+            {"backend": "jax", "jit_compile": True, "num_workers": 0},
+            None,
+        )
+    assert read_settings(none) == ({}, None)
 
 
 @pytest.mark.parametrize(
@@ -80,6 +83,8 @@ def test_settings_come_from_a_file_a_folder_or_a_hydra_group(tmp_path):
         ("nowhere.yaml", "no file of settings"),
         (["jax"], "This is a list"),
         ({"backend": "pytorch"}, "Did you mean 'torch'"),
+        ({"only": ["fit"]}, "must have `models` and `calls`"),
+        ({"only": {"models": "A", "calls": "train"}}, "Unknown call 'train'"),
         ({"worker": 2}, "Did you mean 'workers'"),
         ({"steps_per_execution": 1.5}, "whole number"),
     ],

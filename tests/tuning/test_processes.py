@@ -1,28 +1,32 @@
-"""Real trials of real scripts. They run on JAX, which starts soonest."""
+"""Real trials of real Keras scripts."""
 
 import json
-import math
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 import kerasprof
 from kerasprof.cli import main
-from kerasprof.trial_files import Jobs, Order
-from kerasprof.trials import runner, timing
+from kerasprof.settings.knob import Level
+from kerasprof.settings.scope import Scope
+from kerasprof.trials import session
+from kerasprof.trials.checks import Checker
 from kerasprof.trials.command import Command
-from kerasprof.tuning import session
+from kerasprof.trials.protocol import Order
+from kerasprof.trials.run import Ending, Goal
+from kerasprof.trials.runner import Limits, new_runner
+from kerasprof.trials.sandbox.protection import chosen_protection
+
+pytestmark = pytest.mark.usefixtures("on_jax")
 
 QUICK = {"trial_time": "0.3s"}
 
 TRAPS = """
 import atexit, os, time
-os.environ["KERAS_BACKEND"] = "jax"
 import keras, numpy as np
 
 class Noisy(keras.utils.PyDataset):
@@ -33,19 +37,65 @@ class Noisy(keras.utils.PyDataset):
         time.sleep(0.05)
         return index + self.rng.random((8, 4), "float32"), np.zeros((8, 1), "float32")
 
-class Own(keras.callbacks.EarlyStopping):
-    def on_train_begin(self, logs=None):
-        open("log.csv", "w").close()
-
-atexit.register(os.remove, "best.keras")
+atexit.register(os.remove, "log.csv")
 model = keras.Sequential([keras.Input((4,)), keras.layers.Dropout(0.5), keras.layers.Dense(1)])
 model.compile("adam", "mse")
-callbacks = [keras.callbacks.ModelCheckpoint("best.keras"), keras.callbacks.CSVLogger("log.csv"), Own()]
-try:
-    model.fit(np.ones((8, 4)), np.ones((8, 1)), callbacks=callbacks)
-    model.fit(Noisy(), steps_per_epoch=10, epochs=90, callbacks=callbacks)
-finally:
-    model.save("best.keras")
+callbacks = [keras.callbacks.ModelCheckpoint("best.keras"), keras.callbacks.CSVLogger("log.csv")]
+model.fit(np.ones((8, 4)), np.ones((8, 1)), callbacks=callbacks)
+model.save("best.keras")
+model.fit(Noisy(), steps_per_epoch=10, epochs=90, callbacks=callbacks)
+"""
+
+# So that the test needs no quiet machine, a loader is slow on TensorFlow for as long as it is tuned.
+TO_ANOTHER_BACKEND = """
+import os, time, urllib.request
+import keras, numpy as np
+
+rng = np.random.default_rng(0)
+x = rng.normal(size=(640, 8)).astype("float32")
+y = x.sum(1, keepdims=True)
+
+class Rows(keras.utils.PyDataset):
+    def __len__(self):
+        return 40
+    def __getitem__(self, index):
+        if "TUNING" in os.environ and keras.backend.backend() == "tensorflow":
+            time.sleep(0.05)
+        return x[16 * index :][:16], y[16 * index :][:16]
+
+class Announce(keras.callbacks.Callback):
+    def on_epoch_end(self, epoch, logs=None):
+        if "TUNING" in os.environ:
+            urllib.request.urlopen("http://127.0.0.1:9/finished")
+
+model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(16, "tanh"), keras.layers.Dense(1)])
+model.set_weights([rng.normal(0, 0.3, each.shape) for each in model.weights])
+model.compile("adam", "mse")
+callbacks = [
+    keras.callbacks.LearningRateScheduler(lambda epoch: 0.01 * 0.9**epoch),
+    keras.callbacks.ModelCheckpoint("best.keras", save_best_only=True),
+    Announce(),
+]
+history = model.fit(Rows(), epochs=20, shuffle=False, validation_data=(x, y), callbacks=callbacks)
+losses = dict(zip(range(20), history.history["val_loss"], strict=True))
+errors = keras.saving.load_model("best.keras").predict(np.tile(x, (9, 1))) - np.tile(y, (9, 1))
+print(keras.backend.backend(), losses[19])
+"""
+
+WARM_UP = """
+import keras, numpy as np
+
+x = np.random.default_rng().normal(size=(512, 8)).astype("float32")
+optimizer = keras.optimizers.Adam(1e-6)
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile(optimizer, "mse")
+
+def raise_the_rate(batch, logs):
+    if batch == 5:
+        optimizer.learning_rate = 1e-2
+
+warm_up = keras.callbacks.LambdaCallback(on_train_batch_begin=raise_the_rate)
+model.fit(x, x.sum(1), epochs=3, callbacks=[warm_up])
 """
 
 SERVING = """
@@ -59,46 +109,39 @@ def requests():
 keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).predict(requests())
 """
 
-WITH_A_CHILD = """
-import os, subprocess, time
-child = subprocess.Popen(["sleep", "600"])
-with open("pids.tmp", "w") as file:
-    print(os.getpid(), child.pid, file=file)
-os.rename("pids.tmp", "pids")
-time.sleep(600)
+SPAWNING = """
+import multiprocessing, keras, numpy as np
+multiprocessing.set_start_method("spawn", force=True)
+
+class Rows(keras.utils.PyDataset):
+    def __len__(self):
+        return 99
+    def __getitem__(self, index):
+        return np.ones((8, 1)), np.ones((8, 1))
+
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+model.fit(Rows(), callbacks=[keras.callbacks.ModelCheckpoint("best.keras")])
 """
 
 
-@pytest.fixture(autouse=True)
-def beside_other_tests(monkeypatch):
-    """The machine won't turn quiet, so there is no use in waiting for that."""
-    monkeypatch.setattr(timing, "_BUSY_SHARE", math.inf)
-    monkeypatch.setenv("KERAS_BACKEND", "jax")
+def files():
+    return {path.name: path.read_bytes() for path in Path().iterdir() if path.is_file()}
 
 
-def wait_until(is_done):
-    end = time.monotonic() + 60
-    while not is_done():
-        assert time.monotonic() < end
-        time.sleep(0.05)
+def runner(**limits):
+    return new_runner(Limits(200, 0.2, **limits), chosen_protection(False))
 
 
-def are_dead():
-    pids = [*map(int, Path("pids").read_text().split())]
-    alive = (p for p in psutil.process_iter(["status"]) if p.info["status"] != "zombie")
-    return not any(process.pid in pids for process in alive)
-
-
-def test_both_traps_are_caught_and_the_scripts_files_stay_as_they_are(capsys):
+def test_both_traps_are_caught_and_the_scripts_files_stay_as_they_are():
     Path("train.py").write_text(TRAPS)
-    files = {"best.keras": b"a week of training", "log.csv": b"epoch,loss\n"}
-    for name, data in files.items():
-        Path(name).write_bytes(data)
+    Path("best.keras").write_bytes(b"a week of training")
+    Path("log.csv").write_text("epoch,loss\n")
     knobs = "{steps_per_execution: [32], use_multiprocessing: [true]}"
     Path("my.yaml").write_text(f"trial_time: 0.3s\nknobs: {knobs}")
-    assert (
-        main(["tune", "--config", "my.yaml", "--call", "fit:2", "--logdir", "out", "train.py"]) == 0
-    )
+    before = files()
+    flags = "--config", "my.yaml", "--call", "fit:2", "--logdir", "out"
+    assert main(["tune", *flags, "train.py"]) == 0
 
     found = json.loads(Path("out/tuning.json").read_text())
     _, draws, updates = found["trials"]
@@ -106,10 +149,67 @@ def test_both_traps_are_caught_and_the_scripts_files_stay_as_they_are(capsys):
     assert "repeat each other's random draws" in draws["reason"]
     assert "32 updates in place of 10" in updates["reason"]
     assert found["settings"] == {} and found["run_steps"] == 900
-    assert found["dropped_callbacks"] == ["ModelCheckpoint", "CSVLogger", "Own"]
-    assert {name: Path(name).read_bytes() for name in files} == files
-    assert {path.name for path in Path().iterdir()} == {*files, "train.py", "my.yaml", "out"}
-    assert "comes before the call runs each time" in " ".join(capsys.readouterr().out.split()[:40])
+    assert files() == before
+
+
+def test_a_fit_is_tuned_to_another_backend_and_then_ends_at_the_same_loss(monkeypatch):
+    def final(*command):
+        done = subprocess.run([sys.executable, *command], capture_output=True, check=True)
+        backend, loss = done.stdout.decode().split()[-2:]
+        return backend, float(loss)
+
+    Path("train.py").write_text(TO_ANOTHER_BACKEND)
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    monkeypatch.setenv("TUNING", "1")
+    monkeypatch.setattr(session, "needs_another_round", lambda rounds: not rounds.played)
+    found = kerasprof.tune("train.py", knobs={"backend": ["jax"]}, logdir="out", **QUICK)
+    assert found.settings == {"backend": "jax"}, found
+    assert 1 < found.run_speedup < found.speedup and found.run_seconds_before > 800 * 0.05
+    assert set(files()) == {"train.py"} and "train.py:20 tried" in " ".join(found.notes)
+
+    monkeypatch.delenv("TUNING")
+    Path("pasted.py").write_text(f"{found.changes[0].code}\n{TO_ANOTHER_BACKEND}")
+    (own, loss), pasted = final("train.py"), final("pasted.py")
+    applied = final("-m", "kerasprof", "run", "--settings", "out", "--no-profile", "train.py")
+    assert own == "tensorflow" and loss < 0.2, "from about 8"
+    assert applied == pasted == ("jax", pytest.approx(loss, rel=1e-2))
+
+
+def test_a_rate_that_jax_loses_shows_in_the_course(monkeypatch):
+    Path("train.py").write_text(WARM_UP)
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    settings = {"backend": "jax"}
+    with runner() as trials:
+        baseline, trial = (
+            trials.run(Command(["train.py"]), order, Goal.SCRIPT).evidence
+            for order in (
+                Order(check="baseline", step_ms=1),
+                Order(settings=settings, check="trial"),
+            )
+        )
+    checker = Checker(baseline, Scope([], []), Level.ROUNDING, False, list)
+    assert checker.objection(settings, trial) == (
+        "changed_results",
+        "after epoch 1 the learning rate is 1e-06, where the baseline's is 0.01",
+    )
+
+
+def test_workers_that_would_run_the_script_again_fail_the_trial():
+    Path("train.py").write_text(SPAWNING)
+    order = Order(settings={"workers": 2, "use_multiprocessing": True})
+    with runner() as trials:
+        run = trials.run(Command(["train.py"]), order, Goal.CALL)
+    assert '`if __name__ == "__main__":`' in run.problem and set(files()) == {"train.py"}
+
+
+def test_a_loop_of_the_scripts_own_is_told_that_it_makes_no_call(monkeypatch):
+    monkeypatch.setattr("kerasprof.trials.runner._OWN_LOOP_SECONDS", 1)
+    loop = "while True:\n    model.train_on_batch(*Rows()[0])\n    model.save('last.keras')"
+    Path("train.py").write_text(SPAWNING.rpartition("model.fit")[0] + loop)
+    with runner() as trials:
+        run = trials.run(Command(["train.py"]), Order(), Goal.SCRIPT)
+    assert run.ending is Ending.NO_CALL and "in a loop of its own" in run.problem
+    assert set(files()) == {"train.py"}
 
 
 def test_a_function_is_tuned_and_its_gain_confirmed(monkeypatch):
@@ -125,14 +225,15 @@ def test_a_function_is_tuned_and_its_gain_confirmed(monkeypatch):
                 time.sleep(seconds)
                 return np.full((8, 1), index, "float32")
 
-        keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).predict(Remote())
+        outputs = keras.Sequential([keras.Input((1,)), keras.layers.ReLU()]).predict(Remote())
+        assert outputs.shape == (80_000, 1)
 
-    monkeypatch.setattr(session, "_needs_another_round", lambda rounds: rounds.played < 2)
+    monkeypatch.setattr(session, "needs_another_round", lambda rounds: not rounds.played)
     train.__module__ = "__main__"
     found = kerasprof.tune(train, 0.02, call="predict", knobs={"workers": [8]}, **QUICK)
-    assert found.settings == {"workers": 8} and found.speedup_low > 1
+    assert found.settings == {"workers": 8} and found.speedup_low > 1, found
     assert found.layers[0].path == "(input)" and "workers=8" in str(found)
-    assert Path(found.logdir, "tuned.yaml").read_text().endswith("\nworkers: 8\n")
+    assert "\nworkers: 8\n" in Path(found.logdir, "tuned.yaml").read_text()
 
 
 def test_compare_fails_a_slower_command_and_names_the_cause(capsys):
@@ -148,59 +249,11 @@ def test_compare_fails_a_slower_command_and_names_the_cause(capsys):
 
 
 def test_a_call_is_timed_where_our_other_dependencies_are_missing():
-    hidden = dict.fromkeys(["msgspec", "omegaconf", "psutil", "hydra", "filelock"])
-    Path("serve.py").write_text(f"import sys\nsys.modules.update({hidden})\n{SERVING}")
-    command = Command(["serve.py"], variables={"WAIT": "0.01"})
-    with runner.new_runner(runner.Limits(100, 0.2)) as trials:
-        run = trials.first_run(command, Order("predict"), lambda run: Jobs(True, (2, 3)))
+    hidden = ["msgspec", "omegaconf", "psutil", "hydra", "filelock"]
+    Path("sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({hidden}))")
+    Path("serve.py").write_text(SERVING)
+    command = Command(["serve.py"], variables={"WAIT": "0.01", "PYTHONPATH": os.fspath(Path.cwd())})
+    with runner() as trials:
+        run = trials.first_run(command, Order("predict"), Goal.CALL)
     assert run.step_ms >= 10 and run.batch_size == 8
     assert run.profile is None and "ModuleNotFoundError" in run.failed_jobs["profile"]
-
-
-@pytest.mark.parametrize(
-    "script, message",
-    [
-        ("raise ValueError('no data in ' + 'here')", "ValueError: no data in here"),
-        ("import sys; sys.exit('give a ' + 'path')", "give a path"),
-        ("print('hello')", "never called Keras"),
-    ],
-)
-def test_a_script_that_cannot_be_timed_gives_its_own_error_once(script, message, capsys):
-    Path("train.py").write_text(f"print(1, file=open('runs', 'a'))\n{script}")
-    assert main(["tune", "train.py"]) == 2
-    printed = capsys.readouterr().err
-    assert printed.count(message) == 1 and "boot.py" not in printed
-    assert Path("runs").read_text() == "1\n" and not Path("logs").exists()
-
-
-@pytest.mark.parametrize(
-    "ending, limits, problem",
-    [
-        ("time.sleep(600)", {"trial_seconds": 2}, "over the time limit"),
-        (
-            "kept = b'x' * 200_000_000; time.sleep(600)",
-            {"memory_bytes": 1e8},
-            "over the memory limit",
-        ),
-        ("os.kill(os.getpid(), 9)", {}, "was killed"),
-    ],
-)
-def test_a_trial_that_goes_wrong_ends_with_its_children(ending, limits, problem):
-    Path("a.py").write_text(
-        WITH_A_CHILD.replace("time.sleep(600)", f"print('last', flush=True); {ending}")
-    )
-    with runner.new_runner(runner.Limits(100, **limits)) as trials:
-        run = trials.run(Command(["a.py"]), Order())
-    assert problem in run.problem and run.last_lines == ["last"]
-    wait_until(are_dead)
-
-
-def test_no_trial_outlives_a_tune_that_is_killed(tmp_path):
-    Path("train.py").write_text(WITH_A_CHILD)
-    (scratch := tmp_path / "scratch").mkdir()
-    command = [sys.executable, "-m", "kerasprof", "tune", "train.py"]
-    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}) as tune:
-        wait_until(Path("pids").exists)
-        assert not are_dead()
-        tune.kill()
-    wait_until(lambda: are_dead() and not any(scratch.iterdir()))

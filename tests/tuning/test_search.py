@@ -3,18 +3,16 @@
 import itertools
 import math
 import random
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 from fake_trials import FakeRunner, tuned
 
 from kerasprof.records.resources import Advice
-from kerasprof.trial_files import Order
-from kerasprof.trials.command import Command
-from kerasprof.trials.rounds import Contender, Rounds
+from kerasprof.trials import bench
 from kerasprof.trials.run import Ending
-from kerasprof.tuning import bench
-from kerasprof.tuning.compare import is_undecided
 
 
 def costs(plain=10.0, **factors):
@@ -33,8 +31,8 @@ def words(tuning):
 def test_winners_are_combined_and_each_ones_share_is_given():
     found = tuned(FakeRunner(costs(jax=0.5, torch=3, steps_per_execution=0.25, threads=1.5)))
     assert found.settings == {"backend": "jax", "steps_per_execution": 32}
-    assert found.speedup_low < found.speedup == pytest.approx(8) and found.rounds == 4
-    assert [change.adds for change in found.changes] == pytest.approx([8, 4])
+    assert found.speedup_low < found.speedup == pytest.approx(8) and found.rounds == 3
+    assert [change.adds for change in found.changes] == pytest.approx([2, 4])
     assert verdict_of(found, backend="torch")[0] == "slower"
     assert found.trials[0].samples_per_second == pytest.approx(3200)
     assert 'os.environ["KERAS_BACKEND"] = "jax"' in str(found) and "<table>" in found._repr_html_()
@@ -62,7 +60,14 @@ def test_jax_gets_its_compiler_back_before_another_backend_leads():
 
     runner = FakeRunner(step, backend="jax", jit_blockers=("RandomZoom",))
     found = tuned(runner)
-    assert found.settings == {"jit_compile": True} and "True on each RandomZoom" in words(found)
+    assert found.settings == {"jit_compile": True}
+    assert [(change.where.split(", ")[:2], change.code) for change in found.changes] == [
+        (
+            ["Before compile", "at train.py:8"],
+            "for layer in model._flatten_layers():\n    layer.supports_jit = True",
+        ),
+        (["In compile", "at train.py:8"], "jit_compile=True"),
+    ]
 
 
 def test_a_setting_that_the_loader_hid_gets_a_second_look():
@@ -86,34 +91,35 @@ def test_noise_is_not_taken_for_a_gain():
     draw = random.Random(0).lognormvariate
     found = [tuned(FakeRunner(lambda s: 10 * draw(0, 0.1))) for _ in range(100)]
     assert sum(bool(each.settings) for each in found) <= 3
-    assert sum(len(each.notes) > 1 for each in found) > 20, "many looked faster at first"
+    assert sum("looked faster" in words(each) for each in found) > 20, "many looked faster at first"
     empty = next(each for each in found if not each.settings)
     assert (empty.speedup, empty.changes) == (1, []) and "Nothing helped" in str(empty)
 
 
-@pytest.mark.parametrize("budget", [15, 45, 100, 200])
-def test_the_budget_is_kept(budget):
+@pytest.mark.parametrize("budget", [15, 25, 45, 55, 100, 200])
+def test_the_budget_is_kept_and_a_large_lead_is_not_lost(budget):
+    """The baseline, the lead, a check of each and one more run of the lead take 50 seconds."""
     runner = FakeRunner(costs(jax=0.2), budget=budget)
     found = tuned(runner)
     assert runner.seconds_used <= budget
-    assert found.settings == ({"backend": "jax"} if budget > 15 else {})
-    assert ("The budget ran out before" in words(found)) == (budget == 15)
+    assert found.settings == ({"backend": "jax"} if budget > 50 else {})
+    assert ("The budget ran out before" in words(found)) == (budget < 50)
     assert ("The budget left no time" in words(found)) == (budget < 200)
+    if 20 < budget < 50:
+        assert "backend=jax leads with steps 5.00× as fast, but is unconfirmed" in words(found)
+        assert tuned(FakeRunner(costs(jax=0.2), budget=found.lead.budget_seconds)).settings
 
 
-def test_ctrl_c_gives_the_best_so_far_and_no_interval():
+@pytest.mark.parametrize("factor, is_confirmed", [(0.625, False), (0.2, True)])
+def test_ctrl_c_gives_the_best_so_far(factor, is_confirmed):
     def step(settings):
         if "threads" in settings:
             raise KeyboardInterrupt
-        return costs(jax=0.5)(settings)
+        return costs(jax=factor)(settings)
 
     found = tuned(FakeRunner(step))
-    assert (found.settings, found.speedup, found.speedup_low) == (
-        {"backend": "jax"},
-        pytest.approx(2),
-        None,
-    )
-    assert "not confirmed" in words(found)
+    assert (found.settings, found.speedup) == ({"backend": "jax"}, pytest.approx(1 / factor))
+    assert bool(found.speedup_low) == is_confirmed == ("not confirmed" not in words(found))
 
 
 def test_the_search_goes_on_after_a_failure_and_a_backend_that_is_ruled_out(monkeypatch):
@@ -144,10 +150,12 @@ def test_other_results_lose_however_fast():
     assert allowed.settings == {"backend": "jax"} and "Check the accuracy" in words(allowed)
 
 
-def test_a_baseline_that_differs_from_itself_rejects_nobody_and_says_so():
-    outputs = itertools.cycle([1.0, 1.1, 0.9])
+@pytest.mark.parametrize("apart, verdict", [(0.01, "faster"), (0.2, "unchecked")])
+def test_a_baseline_that_differs_from_itself_says_so(apart, verdict):
+    outputs = itertools.cycle([1.0, 1 + apart, 1 - apart])
     found = tuned(FakeRunner(costs(jax=0.5), outputs=lambda s: next(outputs)), knobs="backend")
-    assert found.settings == {"backend": "jax"} and "differs from itself" in words(found)
+    assert verdict_of(found, backend="jax")[0] == verdict and "from itself" in words(found)
+    assert bool(found.settings) == (verdict == "faster")
 
 
 @pytest.mark.parametrize(
@@ -156,10 +164,16 @@ def test_a_baseline_that_differs_from_itself_rejects_nobody_and_says_so():
         ({"fixed_steps": {"steps_per_epoch": 10}}, [32], {}, "32 updates in place of 10"),
         ({"fixed_steps": {"validation_steps": 7}}, [8], {}, "8 batches in place of 7"),
         (
-            {"earlier_steps": {"steps=3 of an earlier predict": 3}},
+            {"other_calls": [{"line": "train.py:30", "fixed_steps": {"steps": 3}}]},
             [2],
             {},
-            "4 batches in place of 3",
+            "steps=3 at train.py:30 would run 4 batches in place of 3",
+        ),
+        (
+            {"other_calls": [{"line": "train.py:30", "fixed_steps": {"steps": 3}, "model": "B"}]},
+            [2],
+            {"steps_per_execution": 2},
+            "",
         ),
         ({"batch_callbacks": ("Decay",)}, None, {}, "Decay would be called less often"),
         (
@@ -180,7 +194,7 @@ def test_grouping_must_keep_the_updates_and_the_callbacks(situation, values, set
 def test_an_eager_step_stays_eager_where_a_callback_changes_a_layers_number():
     runner = FakeRunner(costs(run_eagerly=0.1), run_eagerly=True, steered_attributes=("beta",))
     verdict, reason = verdict_of(tuned(runner, knobs="run_eagerly"), run_eagerly=False)
-    assert verdict == "changed_results" and "a callback sets beta" in reason
+    assert verdict == "changed_results" and "the script changes beta" in reason
 
 
 def test_compile_time_is_counted():
@@ -191,17 +205,68 @@ def test_compile_time_is_counted():
     assert (found.run_seconds_before, found.saved_seconds) == pytest.approx((105, 45))
 
 
+def test_the_answer_leads_with_the_whole_script():
+    found = tuned(FakeRunner(costs(jax=0.1), tail=lambda s: 45), knobs="backend")
+    assert (found.speedup, found.run_speedup) == pytest.approx((10, (5 + 100 + 45) / (5 + 10 + 45)))
+    assert found.run_speedup_low < 2.5 < found.run_speedup_high
+    assert str(found).startswith("The whole script runs 2.50× as fast")
+
+
+def test_the_gain_of_a_script_of_unknown_length_is_unknown():
+    found = tuned(FakeRunner(costs(jax=0.1), epoch_batches=None), knobs="backend")
+    assert found.settings and found.run_speedup is None
+    assert "unknown: the fit at train.py:9 has data of unknown length" in words(found)
+
+
+def test_a_setting_that_slows_the_rest_of_the_script_is_not_chosen():
+    runner = FakeRunner(costs(jax=0.1), tail=lambda s: 200 if s else 0)
+    found = tuned(runner, knobs="backend")
+    assert not found.settings and "the whole script then runs 0.49× as fast" in words(found)
+
+
+def test_a_setting_with_which_the_script_never_reaches_its_end_has_failed():
+    runner = FakeRunner(
+        costs(jax=0.1, onednn=0.5), tail=lambda s: "backend" in s and Ending.CRASHED
+    )
+    found = tuned(runner)
+    assert verdict_of(found, backend="jax") == ("failed", "it failed: OSError: no save")
+    assert found.settings == {"onednn": False}
+
+
+@pytest.mark.parametrize(
+    "script, reason",
+    [
+        ({"outputs": lambda s: "KeyError: 'y'"}, "the baseline could not be replayed"),
+        ({"outputs": lambda s: "KeyError: 'y'" if s else 1.0}, "it could not be replayed"),
+        ({"tail": lambda s: Ending.CRASHED}, "the unchanged script, made shorter, failed"),
+    ],
+)
+def test_what_could_not_be_checked_is_never_chosen(script, reason):
+    found = tuned(FakeRunner(costs(jax=0.1), **script), knobs="backend")
+    verdict, why = verdict_of(found, backend="jax")
+    assert not found.settings and verdict == "unchecked" and reason in why
+    assert "Nothing helped" not in words(found)
+
+
+def test_every_printed_variable_is_set_by_its_code():
+    found = tuned(FakeRunner(costs(threads=0.5)), knobs={"threads": [1]})
+    script = f"{found.changes[0].code}\nprint(*os.environ)"
+    names = subprocess.check_output([sys.executable, "-c", script], env={}, text=True).split()
+    assert {"TF_NUM_INTRAOP_THREADS", "TF_NUM_INTEROP_THREADS", "PJRT_NPROC"} <= {*names}
+
+
 def test_a_gain_that_the_run_is_too_short_for_yields_to_one_that_pays():
     def runner():
         start = lambda s: 500 if "jit_compile" in s else 5  # noqa: E731
         return FakeRunner(costs(jit_compile=0.2, jax=0.5), start=start)
 
     assert tuned(runner(), knobs="backend,jit_compile").settings == {"backend": "jax"}
-    assert "it loses 6.92 min" in words(tuned(runner(), knobs="jit_compile"))
+    alone = tuned(runner(), knobs="jit_compile")
+    assert not alone.settings and "would pay from step 61,875" in words(alone)
 
 
 def test_a_cache_is_chosen_for_what_it_saves_at_the_start():
-    starts = iter([24, 24, 24, 24, 6, 6])
+    starts = iter([24, 24, 6])
     runner = FakeRunner(costs(), start=lambda s: next(starts), backend="jax", jit_compile=True)
     found = tuned(runner, knobs="compilation_cache")
     assert found.settings == {"compilation_cache": True}
@@ -222,16 +287,3 @@ def test_an_experiment_gives_a_ceiling_and_no_setting():
     found = tuned(FakeRunner(costs(cached_batch=0.25)), experiments="cached_batch,no_metrics")
     assert not found.settings
     assert [each.speedup for each in found.ceilings] == pytest.approx([4, 1])
-
-
-@pytest.mark.parametrize("slowdown, least, most", [(1.0, 0, 10), (1.25, 190, 200)])
-def test_the_gate_on_runs_that_differ_by_up_to_a_third(slowdown, least, most):
-    draw, failed = random.Random(0).lognormvariate, 0
-    for _ in range(200):
-        runner = FakeRunner(lambda s: 10 * draw(0, 0.08) * (slowdown if s else 1))
-        sides = (Contender(Command([]), Order(settings=s), 10) for s in ({}, {"threads": 1}))
-        rounds = Rounds(*sides)
-        rounds.play(runner, lambda so_far: is_undecided(so_far, 0.1))
-        failed += rounds.speedup.value < 1 / 1.1 and rounds.speedup.high < 1
-    assert least <= failed <= most
-    assert [bool(order.settings) for order in runner.orders[:4]] == [False, True, True, False]

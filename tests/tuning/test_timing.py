@@ -1,6 +1,5 @@
 """From made-up ticks to the time of warm steps."""
 
-import itertools
 import math
 import random
 
@@ -8,7 +7,7 @@ import pytest
 from scipy import stats
 
 from kerasprof.comparison.noise import mean_ratio
-from kerasprof.trial_files import Tick
+from kerasprof.trials.protocol import Tick
 from kerasprof.trials.timing import timing_of, timing_of_all
 
 COMPILING = [Tick(1, 3.0), Tick(1, 0.5)]
@@ -18,19 +17,13 @@ def steps(ms, ticks, **more):
     return [Tick(round(200 / ms), round(200 / ms) * ms / 1000, **more)] * ticks
 
 
-def aged(ticks, start=5.0):
-    ages = itertools.accumulate((t.seconds + t.gap_seconds for t in ticks), initial=start)
-    return [t._replace(age_seconds=age) for t, age in zip(ticks, list(ages)[1:], strict=True)]
-
-
 def timed(ticks, queue=0, epoch=None):
-    return timing_of(aged(ticks), queue, epoch, 1.5)
+    return timing_of(ticks, queue, epoch, 1.5)
 
 
-def test_compilation_is_in_the_start_and_not_in_the_step():
+def test_compilation_is_not_in_the_step():
     found = timed(COMPILING + steps(10, 12))
     assert found.step_ms == pytest.approx(10) and found.is_enough
-    assert found.start_seconds == pytest.approx(5 + 3.5 - 2 * 0.010)
     assert timed(COMPILING + steps(10, 1)) is None
     assert not timed(COMPILING + steps(10, 6)).is_enough
 
@@ -64,12 +57,17 @@ def test_a_stretch_on_a_busy_machine_is_left_out():
 def test_short_epochs_are_timed_whole_and_without_the_first():
     """Workers take 300 ms to start, and the first epoch's last batch is compiled."""
     first = [*COMPILING, Tick(37, 0.37), Tick(1, 2.0, True)]
-    later = [Tick(1, 0.31, gap_seconds=0.05), Tick(38, 0.38), Tick(1, 0.01, True)]
+    later = [Tick(1, 0.31), Tick(38, 0.38), Tick(1, 0.01, True)]
     assert not timed([*COMPILING, *steps(10, 14)], queue=10, epoch=290).is_enough
     found = timed(first + later * 3, queue=10, epoch=40)
     assert found.is_enough and found.step_ms == pytest.approx(700 / 40)
-    assert found.gap_ms == pytest.approx(50)
-    assert found.start_seconds == pytest.approx(5 + 3.5 + 0.37 + 2.0 - 0.7)
+
+
+def test_a_few_tiny_epochs_do_where_the_time_between_them_is_long():
+    ticks = [*COMPILING, *[Tick(9, 0.009), Tick(1, 0.001, True)] * 4]
+    assert timed(ticks, epoch=10) is None
+    found = timing_of(ticks, 0, 10, 1.5, is_overdue=True)
+    assert found.is_enough and found.step_ms == pytest.approx(1)
 
 
 def test_a_slow_first_epoch_is_not_enough_to_lose():

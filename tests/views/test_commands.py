@@ -13,10 +13,10 @@ from records import made_profile
 
 import kerasprof
 from kerasprof.cli import doctor
-from kerasprof.trials.proofs import running
 from kerasprof.cli.analyze import input_shape
 from kerasprof.cli.prompt import QueryCompleter, prompted_lines
 from kerasprof.profile import Profile
+from kerasprof.trials.proofs import running
 
 KERASPROF = [sys.executable, "-m", "kerasprof"]
 

@@ -17,8 +17,8 @@ from kerasprof.cli import main as command
 from kerasprof.records.profile import Device
 from kerasprof.records.resources import Caveat
 from kerasprof.records.system import PythonLine, PythonStack, PythonUse
-from kerasprof.results.records import Comparison, LayerTime, Side
-from kerasprof.tuning.tune import write_json
+from kerasprof.results.records import CommandRecord, Comparison, LayerTime
+from kerasprof.trials.saving import write_record
 
 
 def test_the_overview_opens_with_the_verdict_caveats_advice_and_accelerators(report, monkeypatch):
@@ -99,9 +99,9 @@ def test_what_tune_and_compare_found(visit, open_tab, capsys):
     found.layers = [LayerTime("head", 33, 3), LayerTime("(input)", 10, 9)]
     made_profile(slower={"head": 30}).save("logs/tuned/before.kprof")
     made_profile().save("logs/tuned/after.kprof")
-    write_json(Path("logs/tuned/tuning.json"), found)
-    a, b = Side(HOSTILE, 10, [10, 10], 1), Side("python b.py", 12.5, [12, 13], 1)
-    write_json(
+    write_record(Path("logs/tuned/tuning.json"), found)
+    a, b = CommandRecord(HOSTILE, 10, [10, 10], 1), CommandRecord("python b.py", 12.5, [12, 13], 1)
+    write_record(
         Path("logs/c/comparison.json"), Comparison(a, b, 0.25, 0.1, 0.6, "slower", 2, {}, [])
     )
 
@@ -148,7 +148,7 @@ def test_what_tune_and_compare_found(visit, open_tab, capsys):
 
 def test_a_chart_of_one_trial_has_room_for_its_axis(visit):
     found = tuned(FakeRunner(lambda settings: 10), knobs={"backend": ["jax"]})
-    write_json(Path("logs/tuning.json"), found)
+    write_record(Path("logs/tuning.json"), found)
     assert command(["export", "logs", "-o", "trials.html"]) == 0
     main = settled(visit(Path("trials.html").resolve().as_uri()), "trials")
     assert len(traces(main)[0]["x"]) == 1

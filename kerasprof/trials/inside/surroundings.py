@@ -8,6 +8,7 @@ import contextlib
 import errno
 import importlib.machinery
 import io
+import linecache
 import os
 import shutil
 import socket
@@ -15,6 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from kerasprof.imports import after_import
 from kerasprof.patches import Patches
 from kerasprof.scripts import place_of_frame, script_frame
 from kerasprof.trials.inside.channel import Channel
@@ -40,6 +42,7 @@ class Surroundings:
         if order.protection == "denial":
             for holder, name in ((builtins, "open"), (io, "open"), *((os, n) for n in _WRITERS)):
                 around(holder, name, self._write)
+            after_import("sqlite3", lambda sqlite3: around(sqlite3, "connect", self._connect))
         if not order.has_network:
             # Without this, Hugging Face's client tries for a long time before it uses its cache.
             os.environ["HF_HUB_OFFLINE"] = "1"
@@ -74,6 +77,12 @@ class Surroundings:
                 file = os.fsdecode(error.filename2 or error.filename)
                 self._channel.send_once("denied", [file, place_of_frame(script_frame())])
             raise
+
+    def _connect(self, original: Any, database: Any, *args: Any, **kwargs: Any) -> Any:
+        """SQLite's errors don't name their file."""
+        if Path(str(database)).is_absolute():
+            self._channel.send_once("database", str(database))
+        return original(database, *args, **kwargs)
 
     def _open_socket(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         """An unprotected trial has only this to keep it off the network."""
@@ -129,8 +138,6 @@ def _is_keras_hook(hook: Any) -> bool:
 
 
 def _is_importing(script: Any) -> bool:
-    import linecache
-
     line = linecache.getline(script.f_code.co_filename, script.f_lineno)
     return line.lstrip().startswith(("import ", "from "))
 

@@ -35,7 +35,7 @@ def load_now_and_then():
             pass
 
 
-def fails(folder, layers):
+def exit_code(folder, layers):
     commands = (f"{sys.executable} model.py {count}" for count in (4, layers))
     flags = "--fail-above", "10%", "--call", "predict"
     done = subprocess.run(
@@ -44,7 +44,7 @@ def fails(folder, layers):
         capture_output=True,
         text=True,
     )
-    assert done.returncode in (0, 1), done.stderr
+    assert "differs by" in done.stdout, done.stderr
     said = re.search(r"differs by (.*?runs\))", " ".join(done.stdout.split()))[1]
     print(f"4 against {layers} layers: exit {done.returncode}, {said}", flush=True)
     return done.returncode
@@ -54,8 +54,9 @@ def main(times=20):
     multiprocessing.Process(target=load_now_and_then, daemon=True).start()
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "model.py").write_text(SCRIPT)
-        exits = [(fails(folder, 4), fails(folder, 5)) for _ in range(times)]
-    alarms, catches = map(sum, zip(*exits, strict=True))
+        exits = [(exit_code(folder, 4), exit_code(folder, 5)) for _ in range(times)]
+    alarms, catches = (codes.count(1) for codes in zip(*exits, strict=True))
+    print(f"Undecided: {sum(codes.count(2) for codes in exits)} of {2 * times}")
     print(f"False alarms: {alarms} of {times} (target 1 of 20)")
     print(f"Slowdowns of 25% caught: {catches} of {times} (target 19 of 20)")
 

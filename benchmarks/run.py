@@ -29,7 +29,7 @@ RUNS = [
     ("jax", "monitor"),
     *((backend, "generation") for backend in ALL),
     ("jax", "compare_gate"),
-    ("tensorflow", "tuning", "--grid"),
+    ("tensorflow", "tuning"),
     ("tensorflow", "clinic"),  # It chooses a backend for each of its programs.
 ]
 

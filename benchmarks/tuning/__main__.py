@@ -1,112 +1,117 @@
 """Tune scripts as users write them, and hold each answer against a clock of this benchmark's own.
 
-python benchmarks/tuning [--grid] [--results DIR] [NAME ...]
+python benchmarks/tuning [--budget TIME] [--rounds N] [--results DIR] [NAME ...]
 
-Each script takes about five minutes on two cores. With --results, one that is done is not run again.
+It exits 1 if a target is missed. With --results, a script that is done is not run again.
+
+The scripts named `tuned_*` leave little to gain. Those named `steered_*` have a callback that
+changes the training, and must end at the same loss when they are tuned. Those named `writing_*`
+are run once before they are tuned, and their files must then stay as they are.
 """
 
 import argparse
-import itertools
 import json
+import re
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 SCRIPTS = {path.stem: path for path in sorted((HERE / "scripts").glob("*.py"))}
-ON_A_GRID = ("autoencoder", "mnist_convnet", "sentiment_lstm")
-ROUNDS = 3
+SPECIAL = ("tuned_", "steered_", "writing_")
+WITHIN, SAME_LOSS, WARM_GAIN = 0.2, 0.1, 3
 
 
-def outside_ms(script, settings):
-    command = [sys.executable, HERE / "outside_clock.py", json.dumps(settings), script]
-    with tempfile.TemporaryDirectory() as folder:
-        return float(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout)
+def whole_run(script, folder, *settings):
+    """Return the script's seconds from its start to its exit, its warm step, and its final loss."""
+    command = [sys.executable, HERE / "outside_clock.py", script, *settings]
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        done = subprocess.run(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=output, check=True
+        )
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        loss = re.findall(rb"final loss (\S+)", output.read())
+    return seconds, float(done.stdout), float(loss[0]) if loss else None
 
 
-def outside_speedup(script, slow, fast):
-    """The median over rounds, in which the two take turns to go first."""
-    ratios = []
-    for turn in range(ROUNDS):
-        order = 1 if turn % 2 else -1
-        first, second = [outside_ms(script, settings) for settings in (slow, fast)[::order]][
-            ::order
-        ]
-        ratios.append(first / second)
-        print(f"  {first:.3g} ms and {second:.3g} ms", file=sys.stderr)
-    return statistics.median(ratios)
+def files_in(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
-def tuned(name, results):
-    logdir = results / name
-    command = [sys.executable, "-m", "kerasprof", "tune", "--logdir", logdir, SCRIPTS[name]]
+def measure(name, results, budget, rounds):
+    script, logdir = SCRIPTS[name], Path(tempfile.mkdtemp(prefix=f"{name}_", dir=results))
+    tune = [sys.executable, "-m", "kerasprof", "tune", "--budget", budget, "--logdir", logdir]
     with tempfile.TemporaryDirectory() as folder, (results / f"{name}.txt").open("w") as report:
-        subprocess.run(command, cwd=folder, stdout=report, check=True)
-    found = json.loads((logdir / "tuning.json").read_text())
-    settings = found["settings"]
-    return found | {"outside": outside_speedup(SCRIPTS[name], {}, settings) if settings else 1.0}
+        earlier = [whole_run(script, folder)] if name.startswith("writing_") else []
+        files = files_in(folder)
+        subprocess.run([*tune, script], cwd=folder, stdout=report, check=True)
+        found = json.loads((logdir / "tuning.json").read_text())
+        found |= {"kept_files": files_in(folder) == files, "pairs": []}
+        for _ in range(rounds if found["settings"] else 0):
+            before = earlier.pop() if earlier else whole_run(script, folder)
+            found["pairs"].append((before, whole_run(script, folder, logdir / "tuned.yaml")))
+    return found
 
 
-def grid():
-    """Backend, compiler, grouping and oneDNN, without what does nothing or is far slower."""
-    for group, is_jit, has_onednn in itertools.product((1, 8, 32), (False, True), (True, False)):
-        if has_onednn or not is_jit:
-            yield {"jit_compile": is_jit, "steps_per_execution": group, "onednn": has_onednn}
-    yield from ({"backend": "jax", "steps_per_execution": group} for group in (1, 8, 32))
-    yield {"backend": "torch"}
+def gain(found, figure):
+    """Return the median ratio of the whole script's seconds (0) or of the warm step (1)."""
+    return statistics.median([a[figure] / b[figure] for a, b in found["pairs"]] or [1.0])
 
 
-def against_grid(name, found):
-    """The grid's best is timed again beside tune's, so that its luck in the grid doesn't count."""
-    best = min(grid(), key=lambda settings: outside_ms(SCRIPTS[name], settings))
-    same = best == found["settings"]
-    ahead = 1.0 if same else outside_speedup(SCRIPTS[name], found["settings"], best)
-    return {"settings": best, "speedup": found["outside"] * ahead}
+def is_close(found):
+    return abs((found["run_speedup"] or 0) / gain(found, 0) - 1) <= WITHIN
 
 
-def kept(path, make):
-    if not path.exists():
-        path.write_text(json.dumps(make()))
-    return json.loads(path.read_text())
+def has_same_loss(found):
+    return all(a[2] is None or abs(b[2] / a[2] - 1) <= SAME_LOSS for a, b in found["pairs"])
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(SCRIPTS))
-    parser.add_argument("--grid", action="store_true", help=f"also for {', '.join(ON_A_GRID)}")
+    parser.add_argument("--budget", default="10min")
+    parser.add_argument("--rounds", type=int, default=3, help="pairs of whole runs for a script")
     parser.add_argument("--results", type=lambda text: Path(text).absolute())
     arguments = parser.parse_args()
     results = arguments.results or Path(tempfile.mkdtemp())
     results.mkdir(parents=True, exist_ok=True)
 
-    all_found = {}
+    everything = {}
     for name in arguments.names:
-        found = all_found[name] = kept(results / f"{name}.json", lambda n=name: tuned(n, results))
+        if not (path := results / f"{name}.json").exists():
+            path.write_text(json.dumps(measure(name, results, arguments.budget, arguments.rounds)))
+        found = everything[name] = json.loads(path.read_text())
         print(
-            f"{name:20} {found['speedup']:5.2f} ({found['speedup_low']:.2f} to "
-            f"{found['speedup_high']:.2f}), outside {found['outside']:5.2f}, "
+            f"{name:20} script {found['run_speedup'] or 0:5.2f}, outside {gain(found, 0):5.2f}; "
+            f"steps {found['speedup']:5.2f}, outside {gain(found, 1):5.2f}; "
             f"in {found['seconds']:.0f} s: {found['settings']}",
             flush=True,
         )
-    if plain := [found for name, found in all_found.items() if not name.startswith("tuned_")]:
-        mean = statistics.geometric_mean(found["outside"] for found in plain)
-        held = sum(
-            f["speedup_low"] <= f["outside"] <= f["speedup_high"] for f in plain if f["settings"]
-        )
-        gained = sum(bool(found["settings"]) for found in plain)
-        print(f"Geometric mean by the outside clock: {mean:.2f} (target 2)")
-        print(f"The interval holds that clock's figure in {held} of the {gained} that gained")
-    print(f"Made slower: {[name for name, found in all_found.items() if found['outside'] < 1]}")
-    for name in (name for name in ON_A_GRID if arguments.grid and name in all_found):
-        found = all_found[name]
-        best = kept(results / f"{name}.grid.json", lambda n=name, f=found: against_grid(n, f))
-        share = (found["outside"] - 1) / (best["speedup"] - 1) if best["speedup"] > 1 else 1
+    faults = {
+        "Made slower": [name for name, found in everything.items() if gain(found, 0) < 1],
+        "Ended at another loss": [n for n, found in everything.items() if not has_same_loss(found)],
+        "Had their files changed": [
+            n for n, found in everything.items() if not found["kept_files"]
+        ],
+    }
+    for what, names in faults.items():
+        print(f"{what}: {', '.join(names) or 'none'} (target none)")
+    has_missed = any(faults.values())
+    if plain := [found for name, found in everything.items() if not name.startswith(SPECIAL)]:
+        close = sum(map(is_close, plain))
+        means = [statistics.geometric_mean(gain(found, n) for found in plain) for n in (0, 1)]
         print(
-            f"{name}: {share:.0%} of the grid's gain, {best['speedup']:.2f} with {best['settings']}"
+            f"Within {WITHIN:.0%} of the outside clock: {close} of {len(plain)} (target 10 of 12)"
         )
+        print(f"Geometric mean: scripts {means[0]:.2f}, steps {means[1]:.2f} (target {WARM_GAIN})")
+        has_missed |= close < len(plain) * 10 / 12 or means[1] < WARM_GAIN
+    return int(has_missed)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

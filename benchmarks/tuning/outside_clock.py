@@ -1,11 +1,8 @@
-"""`python outside_clock.py SETTINGS_JSON SCRIPT` prints the script's warm step in milliseconds.
+"""`python outside_clock.py SCRIPT [TUNED_YAML]` runs a whole script, and prints its warm step in ms.
 
-The script runs as it is, with its callbacks and validation. Of kerasprof only `apply` is used.
+Of kerasprof only `apply` is used. The clock has no hook for batches, so it costs a step nothing.
 """
 
-import json
-import math
-import os
 import runpy
 import sys
 import time
@@ -13,60 +10,35 @@ import time
 import kerasprof
 from kerasprof.imports import after_import
 
-WARM_UP_SECONDS, TIMED_SECONDS = 1.0, 3.0
+epochs = []
+"""The steps of each epoch of the first `fit`, and their seconds."""
 
 
 def add_clock(keras):
     class Clock(keras.callbacks.Callback):
-        """Times stretches of steps. It waits for the device at their ends, and nowhere else."""
-
-        executions = seconds = batches = 0
-        warm_at, stretch = math.inf, None
-
-        def now(self):
-            keras.ops.convert_to_numpy(self.model.optimizer.iterations)
-            return time.perf_counter()
-
         def on_epoch_begin(self, epoch, logs=None):
-            self.epoch = epoch
-
-        def on_train_batch_begin(self, batch, logs=None):
-            self.executions += 1
-            if self.executions == 3:
-                self.warm_at = self.now() + WARM_UP_SECONDS
-            if self.stretch is None and time.perf_counter() > self.warm_at:
-                self.stretch = self.now(), batch
-            elif (
-                self.stretch
-                and self.seconds + time.perf_counter() - self.stretch[0] > TIMED_SECONDS
-            ):
-                self.end_stretch(batch)
+            self.start = time.perf_counter()
 
         def on_epoch_end(self, *args, **kwargs):
-            # The first epoch's last batch may be compiled anew.
-            if self.stretch and self.epoch:
-                self.end_stretch(self.params["steps"])
-            self.stretch = None
+            if self.start:
+                epochs.append((self.params["steps"], time.perf_counter() - self.start))
+            self.start = None
 
         on_test_begin = on_epoch_end
-
-        def end_stretch(self, batch):
-            self.seconds += self.now() - self.stretch[0]
-            self.batches += batch - self.stretch[1]
-            if self.seconds > TIMED_SECONDS:
-                print(1000 * self.seconds / self.batches, file=sys.__stdout__, flush=True)
-                os._exit(0)
 
     fit = keras.Model.fit
 
     def fit_with_clock(self, *args, callbacks=(), **kwargs):
-        return fit(self, *args, callbacks=[Clock(), *(callbacks or ())], **kwargs)
+        return fit(self, *args, callbacks=[*([] if epochs else [Clock()]), *callbacks], **kwargs)
 
     keras.Model.fit = fit_with_clock
 
 
 if __name__ == "__main__":
-    kerasprof.apply(json.loads(sys.argv[1]))
+    _, script, *settings = sys.argv
+    kerasprof.apply(settings[0] if settings else None)
     after_import("keras", add_clock)
     sys.stdout = sys.stderr
-    runpy.run_path(sys.argv[2], run_name="__main__")
+    runpy.run_path(script, run_name="__main__")
+    steps, seconds = map(sum, zip(*epochs[1:], strict=True))
+    print(1000 * seconds / steps, file=sys.__stdout__)

@@ -25,4 +25,4 @@ model = keras.Sequential(
     ]
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(images, labels, epochs=20)
+model.fit(images, labels, epochs=2)

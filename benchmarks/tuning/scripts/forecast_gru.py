@@ -11,4 +11,4 @@ windows = keras.utils.timeseries_dataset_from_array(
 
 model = keras.Sequential([keras.Input((48, 7)), layers.GRU(32), layers.Dense(1)])
 model.compile("rmsprop", "mse", metrics=["mae"])
-model.fit(windows, epochs=20, callbacks=[keras.callbacks.ReduceLROnPlateau("loss")])
+model.fit(windows, epochs=7, callbacks=[keras.callbacks.ReduceLROnPlateau("loss")])

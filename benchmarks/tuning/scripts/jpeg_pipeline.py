@@ -29,4 +29,4 @@ model = keras.Sequential(
     ]
 )
 model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
-model.fit(dataset, epochs=20, callbacks=[keras.callbacks.TensorBoard("tensorboard")])
+model.fit(dataset, epochs=8, callbacks=[keras.callbacks.TensorBoard("tensorboard")])

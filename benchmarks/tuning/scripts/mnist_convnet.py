@@ -20,5 +20,5 @@ model = keras.Sequential(
     ]
 )
 model.compile(loss="categorical_crossentropy", optimizer="adam", metrics=["accuracy"])
-model.fit(x, y, epochs=15, validation_split=0.1)
+model.fit(x, y, epochs=3, validation_split=0.1)
 print(model.evaluate(x, y, verbose=0))

@@ -24,4 +24,4 @@ ratings = np.random.rand(len(pairs), 1).astype("float32")
 
 model = Recommender()
 model.compile(keras.optimizers.Adam(1e-3), keras.losses.BinaryCrossentropy())
-model.fit(pairs, ratings, batch_size=64, epochs=30, validation_data=(pairs[:5000], ratings[:5000]))
+model.fit(pairs, ratings, batch_size=64, epochs=20, validation_data=(pairs[:5000], ratings[:5000]))

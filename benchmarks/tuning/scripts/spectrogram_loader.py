@@ -32,4 +32,4 @@ model = keras.Sequential(
     ]
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(Clips(), epochs=100)
+model.fit(Clips(), epochs=20)

@@ -30,4 +30,4 @@ model = keras.Sequential(
     ]
 )
 model.compile("adam", "sparse_categorical_crossentropy", metrics=["accuracy"])
-model.fit(texts, topics, epochs=20)
+model.fit(texts, topics, epochs=8)

@@ -24,4 +24,4 @@ class Houses(torch.utils.data.Dataset):
 
 model = keras.Sequential([layers.Dense(64, "relu"), layers.Dense(64, "relu"), layers.Dense(1)])
 model.compile("adam", "mse", metrics=["mae"])
-model.fit(torch.utils.data.DataLoader(Houses(), batch_size=32, shuffle=True), epochs=50)
+model.fit(torch.utils.data.DataLoader(Houses(), batch_size=32, shuffle=True), epochs=15)

@@ -10,4 +10,4 @@ dataset = tf.data.Dataset.from_tensor_slices((x, y)).batch(64).prefetch(tf.data.
 convolutions = [layers.Conv2D(96, 3, activation="relu") for _ in range(3)]
 model = keras.Sequential([*convolutions, layers.GlobalAveragePooling2D(), layers.Dense(1)])
 model.compile("sgd", "mse")
-model.fit(dataset, epochs=50, verbose=2)
+model.fit(dataset, epochs=8, verbose=2)

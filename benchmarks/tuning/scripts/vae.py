@@ -32,4 +32,4 @@ class VAE(keras.Model):
 
 vae = VAE()
 vae.compile(optimizer="adam")
-vae.fit(np.random.rand(50_000, 256).astype("float32"), epochs=40)
+vae.fit(np.random.rand(50_000, 256).astype("float32"), epochs=16)

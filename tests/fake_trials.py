@@ -65,7 +65,7 @@ class FakeRunner:
         settings |= {"experiment": order.experiment} if order.experiment else {}
         run = Run(Ending.DONE, seconds=RUN_SECONDS, situation=self._situation(settings))
         if order.check:
-            run.evidence = [self._evidence(settings, run.situation)]
+            run.evidence = [self._evidence(settings, each) for each in self._calls(run)]
         elif isinstance(step := self.step_ms(settings), Ending):
             return Run(step, "failed with exit code 1", ["Traceback (", "ValueError: no"])
         else:
@@ -89,8 +89,11 @@ class FakeRunner:
         run.timing, run.ticks = Timing(step_ms, 1.5, True, False), [Tick(1, start - 4)]
         epochs = [Epoch(BATCHES, BATCHES * step_ms / 1000, was_cut=True)] * 2
         age = start + 2 * epochs[0].seconds
-        run.calls = [CallLog(run.situation, True, [], epochs, True, age_seconds=age)]
-        run.calls += [CallLog(dataclasses.replace(run.situation, **c)) for c in self.other_calls]
+        run.calls = [CallLog(each, False, [], epochs, True, 1, age) for each in self._calls(run)]
+        run.calls[0].is_timed = True
+
+    def _calls(self, run):
+        return [dataclasses.replace(run.situation, **each) for each in ({}, *self.other_calls)]
 
     def _evidence(self, settings, situation):
         if isinstance(output := self.outputs(settings), str):

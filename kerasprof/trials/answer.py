@@ -99,7 +99,9 @@ def _changes(found: Findings) -> list[Line]:
             code = [line for line in change.code.splitlines() if line not in shown]
             shown.update(code)
             if change.adds and has_shares:
-                code[-1] += f"  # adds {times(change.adds)} to a step"
+                lines.append(
+                    Line(f"    # This adds {times(change.adds)} to the speed of a step.", "dim")
+                )
             lines += [Line(f"    {printable(line)}") for line in code]
     return lines
 

@@ -128,11 +128,7 @@ class Bench:
 
     def _check(self, trial: Trial) -> None:
         if not (self.checker or self.why_no_checks):
-            if (run := self._checking_run(self.baseline, "baseline")).is_whole:
-                allow, again = self.config.allow, self._baseline_again
-                self.checker = Checker(run.evidence, self.scope, allow, self._has_gpu, again)
-            else:
-                self.why_no_checks = self._why_not_whole(run)
+            self._make_checker()
         if not self.checker:
             trial.reject(Verdict.UNCHECKED, self.why_no_checks)
         elif (run := self._checking_run(trial, "trial")).ending is Ending.OVER_BUDGET:
@@ -143,6 +139,17 @@ class Bench:
             trial.reject(*objection)
         else:
             trial.is_checked = True
+
+    def _make_checker(self) -> None:
+        run = self._checking_run(self.baseline, "baseline")
+        seen = {each.situation.line for each in run.evidence}
+        if not run.is_whole:
+            self.why_no_checks = self._why_not_whole(run)
+        elif missed := next((each for each in self.calls if each.line not in seen), None):
+            self.why_no_checks = f"a check didn't reach the {missed.method} at {missed.line}"
+        else:
+            allow, again = self.config.allow, self._baseline_again
+            self.checker = Checker(run.evidence, self.scope, allow, self._has_gpu, again)
 
     def _checking_run(self, trial: Trial, role: str) -> Run:
         order = dataclasses.replace(trial.order, check=role, step_ms=self.first.step_ms)

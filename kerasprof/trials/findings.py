@@ -28,7 +28,7 @@ def conclude(session: Session, found: Findings) -> dict[str, Run]:
     if best is not chosen and last and last[0].b is best and not is_open(last[0]):
         session.turn_down(last[0])
         found.notes.append(f"{in_words(best.settings)} looked faster, but {best.reason}.")
-    elif best is not chosen and best is not baseline and found.was_interrupted:
+    elif best not in (chosen, baseline) and found.was_interrupted:
         chosen, rounds = best, None
     found.settings = chosen.settings | ({CACHE: True} if session.cache_seconds else {})
     if not all(KNOBS[name].is_for_the_process for name in found.settings):

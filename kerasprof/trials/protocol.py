@@ -15,7 +15,8 @@ EVENTS = "events.jsonl"
 JOBS = "jobs.json"
 """Once this file is there, the trial stops timing."""
 PROFILE = "profile.kprof"
-EVIDENCE = "evidence.pickle"
+EVIDENCE = "evidence_{}.pickle"
+"""With the number of the checked call, from 0."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Order:
     """A folder that lasts for all runs."""
     protection: str = ""
     has_network: bool = False
+    is_whole: bool = False
+    """Whether the script is to reach its last line."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,7 @@ class Epoch:
     """What the batches that were left out of its validation would have taken."""
 
 
-@dataclass
+@dataclass(eq=False)
 class CallLog:
     """How much of one call ran, and how long that took."""
 

@@ -9,7 +9,7 @@ from kerasprof.trials.sandbox.process import Sandbox
 
 _A_REFUSED_WRITE = re.compile(
     "permission ?denied|read-only file system|readonly database|unable to open database"
-    "|value too large for defined|cross-device link|operation not permitted",
+    "|value too large for defined|cross-device link|not permitted[:']",
     re.IGNORECASE,
 )
 _NO_NETWORK = re.compile(
@@ -38,7 +38,11 @@ def refusal_advice(run: Run, sandbox: Sandbox) -> str:
         line = run.offline_lines[-1] if run.offline_lines else _script_line(run)
         advice.append(
             f"A trial has no network, and {line} tried to use it. Run the script once so that its "
-            "downloads are kept, or pass --network."
+            "downloads are kept, or pass --network, with which each trial sends what the script sends."
+        )
+    if "MlflowException" in run.error:
+        advice.append(
+            "In a trial, MLflow's store is empty. Have the script go on without its entry."
         )
     return " ".join(advice)
 

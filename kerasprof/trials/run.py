@@ -118,13 +118,29 @@ class Run:
         ran = self.seconds - self.job_seconds - log.age_seconds
         return ran + self._unrun_seconds(later, length)
 
-    def _unrun_seconds(self, logs: list[CallLog], length: float) -> float:
-        def step_seconds(log: CallLog) -> float:
-            own = timing_of(log.ticks, log.situation.queue_batches, None, 0)
-            timing = self.timing if log.is_timed else own or timing_of_all(log.ticks)
-            return timing.step_ms / 1000 if timing else 0.0
+    def later_step_seconds(self) -> float:
+        """Return the real time of the warm epochs in the later calls of the timed call's model."""
+        timed = self.timed_call
+        assert timed is not None
+        return sum(
+            projection.real_epochs(log)
+            * projection.warm_epoch_seconds(log, self._step_seconds(log))
+            for log in self.calls[self.calls.index(timed) + 1 :]
+            if log.situation.model == timed.situation.model
+        )
 
-        return sum(projection.unrun_seconds(log, step_seconds(log), length) for log in logs)
+    def _unrun_seconds(self, logs: list[CallLog], length: float) -> float:
+        return sum(projection.unrun_seconds(log, self._step_seconds(log), length) for log in logs)
+
+    def _step_seconds(self, log: CallLog) -> float:
+        """A call that barely ran has the step of the latest one like it that was timed."""
+        site = log.situation.model, log.situation.line
+        for like in (log, *reversed(self.calls)):
+            if (like.situation.model, like.situation.line) == site:
+                own = timing_of(like.ticks, like.situation.queue_batches, None, 0)
+                if timing := self.timing if like.is_timed else own or timing_of_all(like.ticks):
+                    return timing.step_ms / 1000
+        return 0.0
 
 
 def mean_step_ms(runs: Iterable[Run]) -> float:

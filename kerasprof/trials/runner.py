@@ -98,7 +98,7 @@ class Runner:
         """Run a script as it is, with a profile. If its call can't be timed, raise its own error."""
         watch = self._watch(order, goal, lambda run: Jobs(not run.batch_size, profile_steps(run)))
         watch.limit_seconds = self.limits.trial_seconds
-        watch.tail_seconds = max(60, self.limits.budget_seconds / 10)
+        watch.tail_seconds = self.limits.budget_seconds / 4
         run = self._run(command, order, watch, self.seconds_left)
         if not (run.timing and run.timed_call):
             raise self.error(command, run)
@@ -138,6 +138,7 @@ class Runner:
 
     def _run(self, command: Command, order: Order, watch: Watch, budget_seconds: float) -> Run:
         folder, run = Path(tempfile.mkdtemp(dir=self.sandbox.scratch)), watch.run
+        order = dataclasses.replace(order, is_whole=watch.goal is Goal.SCRIPT)
         memory_limit = self.limits.memory_bytes or 0.9 * free_memory()
         with (folder / EVENTS).open("w+b") as events:
             start, unread, process = time.monotonic(), b"", self._process(command, order, folder)
@@ -165,8 +166,8 @@ class Runner:
             self._patience = self._patience / 2 if run.timing.is_busy else _PATIENCE_SECONDS
         if (folder / PROFILE).exists():
             run.profile = load(folder / PROFILE)
-        if run.is_whole and (folder / EVIDENCE).exists():
-            run.evidence = pickle.loads((folder / EVIDENCE).read_bytes())
+        while run.is_whole and (file := folder / EVIDENCE.format(len(run.evidence))).exists():
+            run.evidence.append(pickle.loads(file.read_bytes()))
         remove(folder)
         return run
 

@@ -1,8 +1,9 @@
 """Write what `tune` or `compare` found, without replacing a file and without a secret."""
 
 import os
+import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,15 @@ import msgspec
 from kerasprof.errors import KerasProfError
 from kerasprof.files import new_folder, write_whole
 from kerasprof.records import storage
-from kerasprof.redaction import scrubbed
+from kerasprof.redaction import WITHHELD, scrubbed
 from kerasprof.trials.command import Command
 from kerasprof.trials.run import Run
 
 _PROSE = ("reason", "last_lines", "notes")
 """The fields that may quote what a script printed."""
+_URL_PATH = re.compile(r"(https?://[^/\s]+|url: )/[^\s'\")]*")
+"""The path of a web hook is its secret."""
+_LIKE_A_KEY = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16,}")
 
 
 def check_writable(logdir: Path) -> None:
@@ -44,11 +48,20 @@ def write_record(path: Path, record: Any, commands: Iterable[Command] = ()) -> N
         if isinstance(value, dict):
             return {key: clean(item, key in _PROSE) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [clean(item, is_prose) for item in value]
-        return scrubbed(value, words) if is_prose and isinstance(value, str) else value
+            kept = _without_source(value) if is_prose else value
+            return [clean(item, is_prose) for item in kept]
+        if is_prose and isinstance(value, str):
+            return _LIKE_A_KEY.sub(WITHHELD, _URL_PATH.sub(r"\1", scrubbed(value, words)))
+        return value
 
     data = msgspec.json.encode(clean(msgspec.to_builtins(record)))
     write_whole(path, msgspec.json.format(data) + b"\n")
+
+
+def _without_source(lines: Sequence[str]) -> list[str]:
+    """Leave out the lines of code that a traceback quotes, since a key may be written in one."""
+    has_traceback = any(line.startswith('  File "') for line in lines)
+    return [line for line in lines if not (has_traceback and line.startswith("    "))]
 
 
 def write_profiles(folder: Path, runs: Mapping[str, Run]) -> None:

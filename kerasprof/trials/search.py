@@ -36,6 +36,7 @@ class Search:
     def __init__(self, bench: Bench, on_lead: Callable[[Trial], object]) -> None:
         self._bench, self._on_lead = bench, on_lead
         self._accepted = [bench.baseline]
+        self._later_seconds = bench.first.later_step_seconds()
         self._idle: list[_Look] = []
         self._winner: Trial | None = None
         self.untried: dict[str, str] = {}
@@ -50,21 +51,25 @@ class Search:
     @property
     def best(self) -> Trial:
         """The checked trial with which the script is shortest, its start counted."""
-        if self._winner:
+        if self._winner and not self._winner.rejection:
             return self._winner
         baseline = self._bench.baseline
         gaining = [t for t in self._accepted if baseline.sample_ms / t.sample_ms > NOTICEABLE]
         paying = [trial for trial in gaining if self.pays(trial) and not trial.rejection]
-        if all(trial.seconds_until_call_ends for trial in paying):
-            return min(paying, key=lambda t: t.seconds_until_call_ends or 0, default=baseline)
+        if all(map(self._seconds, paying)):
+            return min(paying, key=lambda trial: self._seconds(trial) or 0, default=baseline)
         return min(paying, key=lambda trial: trial.sample_ms)
 
     def pays(self, trial: Trial, rival: Trial | None = None) -> bool:
         """Return whether the script may be long enough to make up for the trial's start."""
-        before, after = (
-            each.seconds_until_call_ends for each in (rival or self._bench.baseline, trial)
-        )
+        before, after = self._seconds(rival or self._bench.baseline), self._seconds(trial)
         return not (before and after) or after < before + _START_NOISE_SECONDS
+
+    def _seconds(self, trial: Trial) -> float | None:
+        """Return a guess at the script's time, for which the model's later calls gain as much."""
+        until = trial.seconds_until_call_ends
+        later = self._later_seconds * trial.sample_ms / self._bench.baseline.sample_ms
+        return until and until + later
 
     def run(self) -> None:
         self._follow_advice()
@@ -177,7 +182,7 @@ class Search:
         """It may lead by its steps, or by starting sooner than a trial with faster ones."""
         if self.fastest.sample_ms / trial.sample_ms > NOTICEABLE:
             return True
-        best, own = self.best.seconds_until_call_ends, trial.seconds_until_call_ends
+        best, own = self._seconds(self.best), self._seconds(trial)
         return bool(best and own and best / own > NOTICEABLE)
 
     def _has_time_for_one_like(self, trial: Trial) -> bool:

@@ -41,9 +41,9 @@ class Session:
             self._say(f"No setting can be checked or chosen, as {bench.why_no_checks.rstrip('.')}.")
         self.search.run()
         bench.reserve_seconds = 0.0
+        if not self._has_time_for_rounds(self.search.best, 2):
+            self._confirm_at_once(self.search.best)
         if (best := self.search.best) is not bench.baseline:
-            if not self._has_time_for_rounds(best, 2):
-                self._confirm_at_once(best)
             self._tell(f"Confirming {in_words(best.settings)} in turns with the baseline.")
             self.confirmations.append(rounds := Rounds(bench.baseline, best))
             rounds.play(bench.runner, needs_another_round, is_whole=True)

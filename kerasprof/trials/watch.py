@@ -126,7 +126,10 @@ class Watch:
             self.end(Ending.OVER_LIMIT, f"went over the time limit of {limit}")
         elif self.tail_seconds and self._since("jobs_done") > self.tail_seconds:
             limit = duration(1000 * self.tail_seconds)
-            self.end(Ending.OVER_LIMIT, f"went on for over {limit} after the call (raise --budget)")
+            self.end(
+                Ending.OVER_LIMIT,
+                f"went on for over {limit} after the call, a quarter of the budget",
+            )
 
     def exit(self, code: int, seconds: float) -> None:
         run = self.run

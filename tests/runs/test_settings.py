@@ -262,7 +262,8 @@ def test_a_replay_has_nothing_random_and_starts_from_the_given_state(settings):
         replays = [replaying.replay(call, start, values) for _ in range(2)]
     assert random[2].rate == 0.5
 
-    (kernel, bias), inputs = values[0], x.reshape(4, 4) + 0.5
+    (kernel, bias), draws = values[0], ((np.arange(16) * 37 % 101 + 0.5) / 101 - 0.5) * 12**0.5
+    inputs = x.reshape(4, 4) + draws.reshape(4, 4)
     errors = inputs @ kernel + bias - y
     assert not any(own_noise(replays))
     assert replays[0].losses == pytest.approx([np.mean(errors**2)] * 2, rel=1e-4)

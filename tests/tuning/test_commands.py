@@ -59,11 +59,19 @@ def test_a_second_result_leaves_the_first_whole(command, capsys):
     assert json.loads((second / "tuning.json").read_text())["logdir"] == str(second.absolute())
 
 
+TRACEBACK = [
+    "Traceback (most recent call last):",
+    '  File "train.py", line 9, in <module>',
+    '    post(headers={"Authorization": "Bearer s3cr3t"})',
+    "ValueError: hf_s3cr3t s3://b/k?sig=s3cr3t2 https://hooks.example/s3cr3t4 key s3cr3t0123456789ab",
+]
+
+
 def test_no_secret_is_saved_but_the_printed_command_works(command, capsys):
     class Quoting(FakeRunner):
         def run(self, *args, **kwargs):
             run = super().run(*args, **kwargs)
-            run.last_lines = [] if run.timing else ["ValueError: hf_s3cr3t at s3://b/k?sig=s3cr3t2"]
+            run.last_lines = [] if run.timing else TRACEBACK
             return run
 
     def step(settings):

@@ -83,7 +83,7 @@ print(keras.backend.backend(), losses[19])
 """
 
 WARM_UP = """
-import keras, numpy as np
+import os, keras, numpy as np
 
 x = np.random.default_rng().normal(size=(512, 8)).astype("float32")
 optimizer = keras.optimizers.Adam(1e-6)
@@ -94,8 +94,24 @@ def raise_the_rate(batch, logs):
     if batch == 5:
         optimizer.learning_rate = 1e-2
 
-warm_up = keras.callbacks.LambdaCallback(on_train_batch_begin=raise_the_rate)
-model.fit(x, x.sum(1), epochs=3, callbacks=[warm_up])
+for callbacks in ([], [keras.callbacks.LambdaCallback(on_train_batch_begin=raise_the_rate)]):
+    model.fit(x, x.sum(1), epochs=3, callbacks=callbacks)
+os._exit(0)
+"""
+
+EXPECTING = """
+import keras, numpy as np, tensorflow as tf
+
+batch = np.ones((8, 1), "float32")
+data = tf.data.Dataset.from_tensors((batch, batch)).repeat(1_000_000).cache("cache")
+model = keras.Sequential([keras.layers.Dense(1)])
+model.compile("sgd", "mse")
+checkpoint = keras.callbacks.ModelCheckpoint("{epoch}.weights.h5", save_weights_only=True)
+model.fit(data, epochs=5000, callbacks=[checkpoint], verbose=0)
+model.load_weights("5000.weights.h5")
+for _ in range(20):
+    model.evaluate(data, verbose=0)
+assert len(model.predict(((batch,) for _ in range(1500)), verbose=0)) == 12_000
 """
 
 SERVING = """
@@ -190,8 +206,18 @@ def test_a_rate_that_jax_loses_shows_in_the_course(monkeypatch):
     checker = Checker(baseline, Scope([], []), Level.ROUNDING, False, list)
     assert checker.objection(settings, trial) == (
         "changed_results",
-        "after epoch 1 the learning rate is 1e-06, where the baseline's is 0.01",
+        "in the fit at train.py:14, after epoch 1 the learning rate is 1e-06, where the baseline's "
+        "is 0.01",
     )
+
+
+def test_what_a_script_expects_of_whole_calls_is_there_after_short_ones(monkeypatch):
+    Path("train.py").write_text(EXPECTING)
+    monkeypatch.setenv("KERAS_BACKEND", "tensorflow")
+    with runner() as trials:
+        run = trials.run(Command(["train.py"]), Order(), Goal.SCRIPT)
+    assert run.is_whole, run.last_lines
+    assert sum(epoch.batches for log in run.calls for epoch in log.epochs) < 50_000
 
 
 def test_workers_that_would_run_the_script_again_fail_the_trial():

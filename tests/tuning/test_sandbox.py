@@ -238,6 +238,17 @@ wandb.init(mode="online").log({{"loss": 1}})
     assert not requests and set(tree(Path())) == {"train.py"}
 
 
+@pytest.mark.parametrize("kind", PROTECTED)
+def test_a_trial_cannot_end_the_users_other_processes(kind):
+    needs(kind)
+    if tuple(map(int, os.uname().release.split(".")[:2])) < (6, 12) or sys.platform != "linux":
+        pytest.skip("it needs Linux 6.12")
+    with subprocess.Popen(["sleep", "60"]) as earlier_run:
+        run = trial(f"import os; os.kill({earlier_run.pid}, 15)", kind)
+        assert earlier_run.poll() is None and "PermissionError" in run.error
+        earlier_run.kill()
+
+
 def with_a_daemon(name):
     """Its child leaves the process group, and its parent at once."""
     start = f"['setsid', '-f', sys.executable, '-c', 'import time; time.sleep(600)', '{name}']"

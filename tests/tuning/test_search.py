@@ -1,5 +1,6 @@
 """The search, its confirmation and its answer, for made-up scripts whose best settings are known."""
 
+import dataclasses
 import itertools
 import math
 import random
@@ -210,6 +211,26 @@ def test_the_answer_leads_with_the_whole_script():
     assert (found.speedup, found.run_speedup) == pytest.approx((10, (5 + 100 + 45) / (5 + 10 + 45)))
     assert found.run_speedup_low < 2.5 < found.run_speedup_high
     assert str(found).startswith("The whole script runs 2.50× as fast")
+
+
+def test_a_long_later_call_pays_for_a_start_that_the_timed_one_is_too_short_for():
+    def settings(**script):
+        runner = FakeRunner(costs(jax=0.5), start=lambda s: 99 if s else 5, **script)
+        return tuned(runner, knobs="backend").settings
+
+    assert not settings() and settings(other_calls=[{"epochs": 100}]) == {"backend": "jax"}
+
+
+def test_a_call_that_no_check_reached_leaves_every_trial_unchecked():
+    runner = FakeRunner(costs(jax=0.5), other_calls=[{"line": "train.py:30"}])
+    run = runner.run
+    runner.run = lambda *a, **k: dataclasses.replace(
+        found := run(*a, **k), evidence=found.evidence[:1]
+    )
+    assert verdict_of(tuned(runner, knobs="backend"), backend="jax") == (
+        "unchecked",
+        "a check didn't reach the fit at train.py:30",
+    )
 
 
 def test_the_gain_of_a_script_of_unknown_length_is_unknown():

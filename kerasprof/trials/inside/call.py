@@ -49,6 +49,40 @@ class Call:
         return len(chosen) / max(len(self.epochs), 1)
 
     @property
+    def likeness(self) -> tuple[Any, ...]:
+        """What calls share that are alike, such as those of a loop. No setting changes it."""
+        parts = (getattr(self.model, name, None) for name in ("optimizer", "loss"))
+        return (
+            self.site.method,
+            self.site.model,
+            self.site.line,
+            describe_loader(self.arguments.get("x")).get("source"),
+            *(type(each).__name__ for each in self.callbacks),
+            *(getattr(each, "__name__", type(each).__name__) for each in parts),
+            *fixed_steps(self.arguments).items(),
+            *(layer.trainable for layer in self.model._flatten_layers()),
+        )
+
+    def has_cache(self, argument: str) -> bool:
+        stages = describe_loader(self.arguments.get(argument)).get("pipeline", "")
+        return "Cache" in stages.split(",")
+
+    def finish_early(self, history: Any) -> None:
+        """Leave what later lines expect of a `fit` that ran all its epochs.
+
+        The last figures are repeated, and a `ModelCheckpoint` writes the last epoch's file.
+        """
+        if (missing := len(self.epochs) - len(history.epoch)) <= 0 or not history.epoch:
+            return
+        history.epoch = list(self.epochs)
+        for values in history.history.values():
+            values.extend([values[-1]] * missing)
+        logs = {name: values[-1] for name, values in history.history.items()}
+        for callback in self.callbacks:
+            if type(callback) is keras.callbacks.ModelCheckpoint:
+                callback.on_epoch_end(self.epochs[-1], logs)
+
+    @property
     def waits_for_each_step(self) -> bool:
         """Whether the script's callbacks keep Keras from running ahead."""
         listed = keras.callbacks.CallbackList(self.callbacks)

@@ -12,7 +12,7 @@ from kerasprof.errors import one_line
 from kerasprof.settings.knobs import loader_settings
 from kerasprof.trials.inside import replaying
 from kerasprof.trials.inside.call import DATA_ARGUMENTS, Call
-from kerasprof.trials.inside.clock import Clock, pad_history
+from kerasprof.trials.inside.clock import Clock
 from kerasprof.trials.inside.loading import (
     epoch_length,
     first_batches,
@@ -21,7 +21,7 @@ from kerasprof.trials.inside.loading import (
 )
 from kerasprof.trials.inside.randomness import without_randomness
 from kerasprof.trials.inside.replaying import Start
-from kerasprof.trials.protocol import CallLog, Evidence, Order, Stage
+from kerasprof.trials.protocol import Evidence, Order, Stage
 
 _COURSE_SECONDS = 4
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 200
@@ -50,12 +50,7 @@ def run_checked(call: Call, order: Order, number: int) -> tuple[Any, Evidence]:
 
 def run_barely(call: Call) -> Any:
     """Run a few steps of a call, so that the script can go on."""
-    can_be_cut = call.method != "predict" or call.samples() is not None
-
-    def is_enough(log: CallLog) -> bool:
-        return can_be_cut
-
-    return Clock(call, is_enough, fewest_epochs=1).run()
+    return Clock(call, lambda log: True, fewest_epochs=1).run()
 
 
 def _compare(call: Call, order: Order, file: Path, evidence: Evidence) -> Any:
@@ -102,7 +97,7 @@ def _run_course(call: Call, start: Start, stages: list[Stage]) -> Any:
     if held_out := start.validation_batches:
         arguments["validation_data"] = replaying.loader_of(call, held_out, len(held_out))
     history = call.run([_Course(start, stages)], arguments)
-    pad_history(history, call.epochs)
+    call.finish_early(history)
     return history
 
 

@@ -1,7 +1,7 @@
 """The callback that times a call and makes it shorter. It never has the call wait for a device."""
 
 import contextlib
-import itertools
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from time import perf_counter
@@ -18,6 +18,8 @@ from kerasprof.trials.protocol import CallLog, Epoch, Tick
 _TICK_SECONDS = 0.2
 _COLD_EXECUTIONS = 2
 _VALIDATION_SECONDS = 0.3
+_PATIENCE_SECONDS = 20
+"""For what loses its worth by being cut: a cache that fills, or outputs of unknown number."""
 _EPOCHS = 3
 """The first epoch compiles, so what the end of one costs shows only in the later ones."""
 _CHEAP_SECONDS = 1.5
@@ -36,8 +38,12 @@ class Clock(keras.callbacks.Callback):
         is_enough: Callable[[CallLog], bool],
         tell: Callable[[str, Any], object] = lambda kind, value: None,
         fewest_epochs: int = _EPOCHS,
+        is_whole: bool = True,
     ) -> None:
-        """`tell` is given the call's `situation` and each `tick`."""
+        """`tell` is given the call's `situation` and each `tick`.
+
+        If the script `is_whole`, its later lines need all that a `predict` gives.
+        """
         super().__init__()
         self.async_safe = not call.waits_for_each_step
         self.log = CallLog(call.situation(None), validation_share=call.validation_share)
@@ -45,6 +51,8 @@ class Clock(keras.callbacks.Callback):
         self.has_enough = False
         self._call, self._is_enough, self._tell = call, is_enough, tell
         self._fewest_epochs = fewest_epochs
+        needs_all = is_whole and call.method == "predict" and call.samples() is None
+        self._not_before = perf_counter() + _PATIENCE_SECONDS if needs_all else 0.0
         self._lock = threading.Lock()
         self._group = int(call.model.steps_per_execution)
         self._batches = 0
@@ -62,10 +70,12 @@ class Clock(keras.callbacks.Callback):
             result = self._call.run([self])
         finally:
             patches.undo()
+        if self._call.has_cache("x") or self._call.has_cache("validation_data"):
+            gc.collect()  # An iterator that was cut off holds the lock of its cache's file.
         if self._call.method == "predict" and self.log.epochs[0].was_cut:
             return _padded(result, self._call.samples())
         if self.log.was_stopped:
-            pad_history(result, self._call.epochs)
+            self._call.finish_early(result)
         return result
 
     def _steps_of(self, original: Any, iterator: Any) -> Iterator[Any]:
@@ -89,7 +99,8 @@ class Clock(keras.callbacks.Callback):
         iterator.data_adapter.on_epoch_end()
 
     def _cuts(self, executions: int) -> bool:
-        return self.has_enough and executions >= _COLD_EXECUTIONS
+        is_due = self.has_enough and perf_counter() >= self._not_before
+        return is_due and executions >= _COLD_EXECUTIONS
 
     def set_params(self, params: dict[str, Any]) -> None:
         super().set_params(params)
@@ -146,7 +157,10 @@ class Clock(keras.callbacks.Callback):
 
     def on_test_begin(self, logs: Any = None) -> None:
         if self._call.method == "fit":
-            self._validation = _Validation()
+            seconds = _VALIDATION_SECONDS if self._fewest_epochs > 1 else 0
+            has_cache = seconds and self._call.has_cache("validation_data")
+            is_filling = has_cache and len(self.log.epochs) == 1
+            self._validation = _Validation(_PATIENCE_SECONDS if is_filling else seconds)
         else:
             self.on_epoch_begin()
 
@@ -189,7 +203,8 @@ nested_calls = 0
 class _Validation:
     """One validation, which is cut short once the time of its warm steps is known."""
 
-    def __init__(self) -> None:
+    def __init__(self, warm_seconds: float) -> None:
+        self._warm_seconds = warm_seconds
         self.length: int | None = None
         self.batches = 0
         self._start = perf_counter()
@@ -201,7 +216,7 @@ class _Validation:
             self._warm = perf_counter(), batches
         if not self._warm or executions <= _COLD_EXECUTIONS or batches >= (self.length or 0):
             return False
-        return perf_counter() - self._warm[0] >= _VALIDATION_SECONDS
+        return perf_counter() - self._warm[0] >= self._warm_seconds
 
     def seconds(self) -> tuple[float, float]:
         """Return what it took, and what the batches that it left out would have taken."""
@@ -209,14 +224,6 @@ class _Validation:
         if left <= 0 or not self._warm or self.batches == self._warm[1]:
             return now - self._start, 0.0
         return now - self._start, left * (now - self._warm[0]) / (self.batches - self._warm[1])
-
-
-def pad_history(history: Any, epochs: range) -> None:
-    """Repeat the last epoch's figures, since a script may plot them against all its epochs."""
-    missing = len(epochs) - len(history.epoch)
-    history.epoch = list(epochs)
-    for values in history.history.values():
-        values.extend(itertools.repeat(values[-1], missing))
 
 
 def _padded(outputs: Any, samples: int | None) -> Any:

@@ -24,7 +24,7 @@ from kerasprof.settings.situation import METHODS, Situation
 from kerasprof.trials.inside.channel import Channel
 from kerasprof.trials.inside.surroundings import Surroundings
 from kerasprof.trials.inside.trackers import divert_trackers
-from kerasprof.trials.protocol import EVIDENCE, Evidence
+from kerasprof.trials.protocol import EVIDENCE
 
 _GRADIENTS = {
     "keras": lambda keras: [(keras.Model, "train_on_batch")],
@@ -35,6 +35,8 @@ _GRADIENTS = {
 """The functions that show that a script trains in a loop of its own."""
 _MANY_CALLS = 20
 """A script that makes so many calls before the ordered one trains in a loop of them."""
+_OF_A_KIND = 3
+"""Of calls that look alike, as in a loop, this many are timed or checked. The others barely run."""
 
 
 def run_as_trial(folder: Path, command: Sequence[str], started: float) -> int:
@@ -45,20 +47,21 @@ def run_as_trial(folder: Path, command: Sequence[str], started: float) -> int:
     interception.install()
     pin(order.settings, (order.scope and Scope(**order.scope)) or None)
     after_import("tensorflow", interception.watch_maps)
-    code = run_script(command)
-    if order.check:
-        (folder / EVIDENCE).write_bytes(pickle.dumps(list(interception.evidence.values())))
-    return code
+    return run_script(command)
 
 
 class _Interception:
     """Stands in for the script's calls of Keras."""
 
     def __init__(self, channel: Channel) -> None:
-        self.evidence: dict[tuple[str, str, str], Evidence] = {}
         self._channel, self._patches = channel, Patches()
         self._surroundings = Surroundings(channel)
         self._calls = collections.Counter[str]()
+        self._kinds = collections.Counter[Any]()
+        """How often each kind of call has been made."""
+        self._checks = collections.Counter[Any]()
+        self._fresh: set[int] = set()
+        """The models that have been compiled since their last call."""
         self._compiled: dict[int, dict[str, Any]] = {}
         self._map_lines: dict[str, None] = {}
         self._caller: FrameType | None = None
@@ -110,6 +113,7 @@ class _Interception:
 
     def _compile(self, original: Any, *args: Any, **kwargs: Any) -> Any:
         model, frame = args[0], script_frame()
+        self._fresh.add(id(model))
         names = [name for name, value in frame.f_locals.items() if value is model]
         self._compiled[id(model)] = {
             "compile_line": place_of_frame(frame),
@@ -151,14 +155,21 @@ class _Interception:
         self._calls[site.method] += 1
         if self._calls.total() - self._calls[order.method] > _MANY_CALLS:
             self._channel.send_once("trains")
-        if order.check and (key := (site.method, site.model, site.line)) not in self.evidence:
-            result, self.evidence[key] = checking.run_checked(call, order, len(self.evidence))
-            return result
+        kind, is_fresh = call.likeness, id(call.model) in self._fresh
+        self._fresh.discard(id(call.model))
+        self._kinds[kind] += 1
         if order.check:
-            return checking.run_barely(call)
+            if self._checks[kind] >= (_OF_A_KIND if is_fresh else 1):
+                return checking.run_barely(call)
+            self._checks[kind] += 1
+            # A forked process may make the call, or the script may end with `os._exit`.
+            number = len(list(self._channel.folder.glob(EVIDENCE.format("*"))))
+            result, evidence = checking.run_checked(call, order, number)
+            (self._channel.folder / EVIDENCE.format(number)).write_bytes(pickle.dumps(evidence))
+            return result
         if (site.method, self._calls[site.method]) == (order.method, order.number):
             return timed.run_timed(call, self._channel)
-        return timed.run_briefly(call, self._channel)
+        return timed.run_briefly(call, self._channel, is_repeat=self._kinds[kind] > _OF_A_KIND)
 
 
 def _is_guarded(caller: FrameType) -> bool:

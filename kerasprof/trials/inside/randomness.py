@@ -33,7 +33,7 @@ def without_randomness(model: Any) -> Iterator[None]:
         sources.append(sys.modules["tensorflow"].random)
     for source in sources:
         for name in ("normal", "truncated_normal", "uniform"):
-            patches.around(source, name, _constant_draw)
+            patches.around(source, name, _fixed_draw)
     _forget_compiled(model)
     try:
         yield
@@ -53,14 +53,23 @@ def _as_in_inference(call: Any, *args: Any, **kwargs: Any) -> Any:
     return call(*bound.args, **bound.kwargs)
 
 
-def _constant_draw(original: Any, *args: Any, **kwargs: Any) -> Any:
-    """Return half a deviation above the mean, so that a learned deviation still has a gradient."""
-    drawn = original(*args, **kwargs)
+def _fixed_draw(original: Any, *args: Any, **kwargs: Any) -> Any:
+    """Return numbers with about the draw's mean and spread, which are the same on every backend.
+
+    They differ from sample to sample, or a normalization would have only rounding to work on.
+    """
+    ops, drawn = keras.ops, original(*args, **kwargs)
     bound = inspect.signature(original).bind(*args, **kwargs)
     bound.apply_defaults()
     given = bound.arguments
+    places = ops.reshape(ops.arange(ops.size(drawn), dtype="int32"), ops.shape(drawn))
+    shares = (ops.cast(ops.mod(ops.mod(places, 101) * 37, 101), "float32") + 0.5) / 101
+
+    def number(name: str) -> Any:
+        return ops.cast(1 if given[name] is None else given[name], "float32")
+
     if "stddev" in given:
-        value = given["mean"] + given["stddev"] / 2
+        values = number("mean") + number("stddev") * (shares - 0.5) * 12**0.5
     else:
-        value = (given["minval"] + (1 if given["maxval"] is None else given["maxval"])) / 2
-    return keras.ops.zeros_like(drawn) + keras.ops.cast(value, drawn.dtype)
+        values = number("minval") + (number("maxval") - number("minval")) * shares
+    return ops.cast(values, drawn.dtype)

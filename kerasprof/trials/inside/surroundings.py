@@ -73,7 +73,7 @@ class Surroundings:
         try:
             return original(*args, **kwargs)
         except OSError as error:
-            if error.errno in _REFUSALS and error.filename:
+            if error.errno in _REFUSALS and error.filename and not _is_importing(script_frame()):
                 file = os.fsdecode(error.filename2 or error.filename)
                 self._channel.send_once("denied", [file, place_of_frame(script_frame())])
             raise
@@ -99,7 +99,6 @@ class Surroundings:
             if not isinstance(error, BlockingIOError):
                 self._failed_connections += 1
                 frame = script_frame()
-                # Some libraries try out a socket as they are imported.
                 if not _is_importing(frame):
                     self._channel.send_once("offline", place_of_frame(frame))
             raise
@@ -138,6 +137,7 @@ def _is_keras_hook(hook: Any) -> bool:
 
 
 def _is_importing(script: Any) -> bool:
+    """Libraries try out sockets and caches as they are imported, and go on without them."""
     line = linecache.getline(script.f_code.co_filename, script.f_lineno)
     return line.lstrip().startswith(("import ", "from "))
 

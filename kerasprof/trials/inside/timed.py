@@ -22,16 +22,18 @@ from kerasprof.trials.timing import timing_of
 _BRIEF_SECONDS = 0.5
 
 
-def run_briefly(call: Call, channel: Channel) -> Any:
-    """Run a call that isn't the ordered one, until its step's time is roughly known."""
-    can_be_cut = call.method != "predict" or call.samples() is not None
+def run_briefly(call: Call, channel: Channel, is_repeat: bool) -> Any:
+    """Run a call that isn't the ordered one, until its step's time is roughly known.
+
+    That of a repeat is known from the calls like it.
+    """
 
     def is_enough(log: CallLog) -> bool:
         timing = timing_of(log.ticks, log.situation.queue_batches, None, _BRIEF_SECONDS)
         warm_epochs = sum(epoch.seconds for epoch in log.epochs[1:])
-        return can_be_cut and max(timing.seconds if timing else 0, warm_epochs) >= _BRIEF_SECONDS
+        return max(timing.seconds if timing else 0, warm_epochs) >= _BRIEF_SECONDS
 
-    clock = Clock(call, is_enough)
+    clock = Clock(call, lambda log: True, fewest_epochs=1) if is_repeat else Clock(call, is_enough)
     result = clock.run()
     _send(clock.log, channel)
     return result
@@ -51,14 +53,16 @@ def run_timed(call: Call, channel: Channel) -> Any:
         else:
             channel.send(kind, value)
 
-    clock = Clock(call, lambda log: channel.has_jobs(), tell)
+    clock = Clock(call, lambda log: channel.has_jobs(), tell, is_whole=channel.order.is_whole)
     result = clock.run()
     clock.log.is_timed = True
     _send(clock.log, channel)
     start, history = channel.age_seconds, getattr(call.model, "history", None)
     with _fresh_callbacks(call):
         while clock.executions and not clock.has_enough:
-            clock = Clock(call, lambda log: channel.has_jobs(), tell, fewest_epochs=1)
+            clock = Clock(
+                call, lambda log: channel.has_jobs(), tell, fewest_epochs=1, is_whole=False
+            )
             # Keras fails on a generator that is used up, so there is only no more to time.
             with contextlib.suppress(*[Exception] if call.is_generator else []):
                 clock.run()
@@ -145,6 +149,7 @@ def _profile(call: Call, steps: tuple[int, int], folder: Path) -> None:
             call,
             lambda log, left=left: sum(tick.batches for tick in log.ticks) > left,  # type: ignore[misc]
             fewest_epochs=1,
+            is_whole=False,
         )
         clock.run()
         if not clock.executions:

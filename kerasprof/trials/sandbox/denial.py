@@ -1,5 +1,6 @@
 """Have the system refuse a process's writes outside some folders, and its use of the network."""
 
+import contextlib
 import ctypes
 import errno
 import json
@@ -31,6 +32,15 @@ def denied(arguments: list[str], writable: Sequence[str], has_network: bool) -> 
     if not has_network:
         _deny_sockets()
     return arguments
+
+
+def deny_signals() -> None:
+    """Keep this process from signalling any outside its own family, where Linux can (from 6.12)."""
+    with contextlib.suppress(OSError):
+        handled = struct.pack("3Q", 0, 0, _SCOPE_SIGNALS)
+        call(
+            "syscall", _RESTRICT_SELF, call("syscall", _CREATE_RULESET, handled, len(handled), 0), 0
+        )
 
 
 def _landlock(writable: Sequence[str], has_network: bool) -> None:

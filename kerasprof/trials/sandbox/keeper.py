@@ -75,6 +75,7 @@ def _become_trial(plan: Plan) -> NoReturn:
             overlay.leave_namespaces(plan)
             os.kill(os.getpid(), signal.SIGSTOP)
             overlay.enter_view(plan)
+            denial.deny_signals()
         else:
             folder = make_workfolder(Path(plan.folder), Path(plan.place, "root"))
             os.chdir(folder)

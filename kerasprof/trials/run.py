@@ -120,27 +120,30 @@ class Run:
 
     def later_step_seconds(self) -> float:
         """Return the real time of the warm epochs in the later calls of the timed call's model."""
-        timed = self.timed_call
+        timed, steps = self.timed_call, self._step_seconds()
         assert timed is not None
         return sum(
-            projection.real_epochs(log)
-            * projection.warm_epoch_seconds(log, self._step_seconds(log))
+            projection.real_epochs(log) * projection.warm_epoch_seconds(log, steps[log])
             for log in self.calls[self.calls.index(timed) + 1 :]
             if log.situation.model == timed.situation.model
         )
 
     def _unrun_seconds(self, logs: list[CallLog], length: float) -> float:
-        return sum(projection.unrun_seconds(log, self._step_seconds(log), length) for log in logs)
+        steps = self._step_seconds()
+        return sum(projection.unrun_seconds(log, steps[log], length) for log in logs)
 
-    def _step_seconds(self, log: CallLog) -> float:
-        """A call that barely ran has the step of the latest one like it that was timed."""
-        site = log.situation.model, log.situation.line
-        for like in (log, *reversed(self.calls)):
-            if (like.situation.model, like.situation.line) == site:
-                own = timing_of(like.ticks, like.situation.queue_batches, None, 0)
-                if timing := self.timing if like.is_timed else own or timing_of_all(like.ticks):
-                    return timing.step_ms / 1000
-        return 0.0
+    def _step_seconds(self) -> dict[CallLog, float]:
+        """Return each call's step. One that barely ran has that of the call like it before."""
+        steps: dict[CallLog, float] = {}
+        latest: dict[tuple[str, str], float] = {}
+        for log in self.calls:
+            site = log.situation.model, log.situation.line
+            warm = timing_of(log.ticks, log.situation.queue_batches, None, 0)
+            rough = None if site in latest else timing_of_all(log.ticks)
+            if timing := self.timing if log.is_timed else warm or rough:
+                latest[site] = timing.step_ms / 1000
+            steps[log] = latest.get(site, 0.0)
+        return steps
 
 
 def mean_step_ms(runs: Iterable[Run]) -> float:

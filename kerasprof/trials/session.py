@@ -44,7 +44,8 @@ class Session:
         if not self._has_time_for_rounds(self.search.best, 2):
             self._confirm_at_once(self.search.best)
         if (best := self.search.best) is not bench.baseline:
-            self._tell(f"Confirming {in_words(best.settings)} in turns with the baseline.")
+            if self._has_time_for_rounds(best, 1):
+                self._tell(f"Confirming {in_words(best.settings)} in turns with the baseline.")
             self.confirmations.append(rounds := Rounds(bench.baseline, best))
             rounds.play(bench.runner, needs_another_round, is_whole=True)
         for name in bench.config.experiments:

@@ -119,8 +119,6 @@ class Clock(keras.callbacks.Callback):
         self._epoch_start = now
 
     def _end_batch(self, batch: int, logs: Any = None) -> None:
-        if self._validation:
-            return
         now, length = perf_counter(), self.params.get("steps")
         first = batch - batch % self._group
         with self._lock:
@@ -164,6 +162,10 @@ class Clock(keras.callbacks.Callback):
         else:
             self.on_epoch_begin()
 
+    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
+        if self._call.method != "fit":
+            self._end_batch(batch)
+
     def on_test_end(self, logs: Any = None) -> None:
         if not (validation := self._validation):
             self.on_predict_end()
@@ -192,7 +194,7 @@ class Clock(keras.callbacks.Callback):
         if is_last or (is_known and left * seconds > _CHEAP_SECONDS) or self._fewest_epochs == 1:
             self.log.was_stopped = self._call.model.stop_training = True
 
-    on_train_batch_end = on_test_batch_end = on_predict_batch_end = _end_batch
+    on_train_batch_end = on_predict_batch_end = _end_batch
     on_train_end = _close_epoch
 
 

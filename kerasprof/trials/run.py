@@ -88,7 +88,7 @@ class Run:
 
     @property
     def error_line(self) -> str:
-        return textwrap.shorten(self.error, 200, placeholder=" ...")
+        return textwrap.shorten(self.error, 200, placeholder=" (and more)")
 
     @property
     def why_length_unknown(self) -> str:

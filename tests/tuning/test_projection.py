@@ -28,6 +28,11 @@ def test_each_epoch_has_its_steps_its_validation_and_its_callbacks():
     assert real_seconds(log(FIRST, SHORT, share=0.2)) == pytest.approx(4 + 50 * 10.3 + 10 * 2)
 
 
+def test_the_wait_after_a_cut_is_not_taken_for_that_of_every_epoch():
+    waiting = Epoch(2, SHORT.seconds + 2, True, 0.5, 1.5)
+    assert real_seconds(log(FIRST, waiting, SHORT)) == pytest.approx(4 + 50 * 12.3)
+
+
 def test_whole_epochs_count_before_cut_ones():
     whole = Epoch(1000, 11.0)
     assert real_seconds(log(Epoch(1000, 15.0), whole, SHORT)) == pytest.approx(15 + 49 * 11)

@@ -21,7 +21,8 @@ _VALIDATION_SECONDS = 0.3
 _PATIENCE_SECONDS = 20
 """For what loses its worth by being cut: a cache that fills, or outputs of unknown number."""
 _EPOCHS = 3
-"""The first epoch compiles, so what the end of one costs shows only in the later ones."""
+"""What the end of an epoch costs shows only in the third. The first compiles, and on TensorFlow the
+second may wait seconds for the autotuner of the iterator that was cut off."""
 _CHEAP_SECONDS = 1.5
 """Epochs are run, and not left out, for as long as all the rest take no more than this."""
 
@@ -189,7 +190,7 @@ class Clock(keras.callbacks.Callback):
         seconds = perf_counter() - self._epoch_start
         # With no `steps_per_epoch`, the real call uses a generator up in its first epoch.
         is_last = self._call.is_generator and not self.params.get("steps")
-        has_warm_epoch = len(epochs) > 1 and (not epochs[-1].was_cut or seconds > _CHEAP_SECONDS)
+        has_warm_epoch = len(epochs) > 1 and (not epochs[-1].was_cut or seconds > _PATIENCE_SECONDS)
         is_known = len(epochs) >= self._fewest_epochs or has_warm_epoch
         if is_last or (is_known and left * seconds > _CHEAP_SECONDS) or self._fewest_epochs == 1:
             self.log.was_stopped = self._call.model.stop_training = True

@@ -58,15 +58,19 @@ def _at(words: str, lines: Iterator[str]) -> str:
 def _adds(bench: Bench, chosen: Trial, speedup: float) -> dict[str, float]:
     """Return the gain of each step on a way of trials from the baseline to the chosen one.
 
-    Settings that came in one step share a figure, which the first of them has.
+    Settings that came in one step share a figure, which the first of them has. A trial that chance
+    made faster than the next is no step of its own.
     """
+    speedups = {t: bench.baseline.sample_ms / t.sample_ms for t in bench.trials if t.runs}
     adds, later, later_speedup = {}, chosen, speedup
     while later.settings:
-        earlier = max(
-            (t for t in bench.trials if t.runs and t.settings.items() < later.settings.items()),
-            key=lambda trial: (len(trial.settings), -bench.trials.index(trial)),
-        )
-        earlier_speedup = bench.baseline.sample_ms / earlier.sample_ms
+        steps = [
+            trial
+            for trial, own in speedups.items()
+            if trial.settings.items() < later.settings.items() and 1 < own < later_speedup
+        ]
+        earlier = max(steps, key=lambda trial: len(trial.settings), default=bench.baseline)
         name = next(name for name in later.settings if name not in earlier.settings)
-        adds[name], later, later_speedup = later_speedup / earlier_speedup, earlier, earlier_speedup
+        adds[name] = later_speedup / speedups[earlier]
+        later, later_speedup = earlier, speedups[earlier]
     return adds

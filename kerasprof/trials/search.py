@@ -214,7 +214,8 @@ class Search:
         for name in reversed(self._winner.settings):
             winner = self._winner
             rest = {n: value for n, value in winner.settings.items() if n != name}
-            if name == "backend" or not rest or not self._has_time_for_one_like(winner):
+            is_affordable = bench.tried(rest) or self._has_time_for_one_like(winner)
+            if name == "backend" or not rest or not is_affordable:
                 continue
             without = bench.time(rest, winner)
             is_needless = not without.rejection and bench.gain(winner, without) <= NOTICEABLE

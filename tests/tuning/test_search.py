@@ -39,6 +39,18 @@ def test_winners_are_combined_and_each_ones_share_is_given():
     assert 'os.environ["KERAS_BACKEND"] = "jax"' in str(found) and "<table>" in found._repr_html_()
 
 
+def test_no_chosen_setting_is_said_to_add_less_than_nothing():
+    lucky = iter([2.0])
+
+    def step(settings):
+        if "steps_per_execution" in settings:
+            return next(lucky, 5.0)
+        return costs(jax=0.4)(settings)
+
+    found = tuned(FakeRunner(step), knobs={"backend": ["jax"], "steps_per_execution": [32]})
+    assert [change.adds for change in found.changes] == [pytest.approx(2), None]
+
+
 def test_a_setting_that_a_later_one_makes_needless_is_taken_out():
     def step(settings):
         return 2.0 if "onednn" in settings else 7.0 if "steps_per_execution" in settings else 10.0

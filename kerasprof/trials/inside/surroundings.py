@@ -8,10 +8,12 @@ import contextlib
 import errno
 import importlib.machinery
 import io
-import linecache
+import itertools
 import os
 import shutil
 import socket
+import sys
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -138,8 +140,10 @@ def _is_keras_hook(hook: Any) -> bool:
 
 def _is_importing(script: Any) -> bool:
     """Libraries try out sockets and caches as they are imported, and go on without them."""
-    line = linecache.getline(script.f_code.co_filename, script.f_lineno)
-    return line.lstrip().startswith(("import ", "from "))
+    inner = itertools.takewhile(
+        lambda entry: entry[0] is not script, traceback.walk_stack(sys._getframe())
+    )
+    return any(frame.f_code.co_filename.startswith("<frozen importlib") for frame, _ in inner)
 
 
 def _refuse() -> None:

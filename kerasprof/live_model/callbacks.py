@@ -63,18 +63,20 @@ def _is_indifferent(callback: Any) -> bool:
     return name == "ProgbarLogger" or name_of(callback) == "KerasProfiler"
 
 
+def plain_numbers(model: Any) -> Iterator[tuple[str, float]]:
+    """Yield the name and value of each Python number that the model's layers and losses hold."""
+    for part in (*model._flatten_layers(), *keras.tree.flatten(getattr(model, "loss", None))):
+        for name, value in getattr(part, "__dict__", {}).items():
+            if isinstance(value, int | float) and not name.startswith("stop_"):
+                yield name, value
+
+
 def attributes_set_by(callbacks: list[Any], model: Any) -> tuple[str, ...]:
     """The plain numbers of the model that the code of the user's callbacks assigns to.
 
     A compiled step keeps the values that they had when it was compiled, and an eager one doesn't.
     """
-    parts = [*model._flatten_layers(), *keras.tree.flatten(getattr(model, "loss", None))]
-    plain = {
-        name
-        for part in parts
-        for name, value in getattr(part, "__dict__", {}).items()
-        if isinstance(value, int | float) and not name.startswith("stop_")
-    }
+    plain = {name for name, _ in plain_numbers(model)}
     return tuple(sorted(plain & _names_assigned_by(callbacks)))
 
 

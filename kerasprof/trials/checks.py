@@ -8,7 +8,7 @@ from kerasprof.settings.knob import Level, Settings
 from kerasprof.settings.knobs import KNOBS, loader_settings
 from kerasprof.settings.scope import Scope
 from kerasprof.trials import course, sameness
-from kerasprof.trials.protocol import Evidence
+from kerasprof.trials.protocol import Evidence, Replay
 
 
 class Objection(NamedTuple):
@@ -70,14 +70,16 @@ class Checker:
             return _unchecked(f"the baseline could not be replayed ({own.problem})")
         if seen.problem:
             return _unchecked(f"it could not be replayed ({seen.problem})")
-        # A model may differ from itself: by a constant that each process draws, or by chaos.
-        if self._why_results_differ(number, seen, self._allow) and self._again is None:
+        why = self._why_results_differ(number, seen, self._allow)
+        if why and self._again is None:
+            # A model may differ from itself: by a constant that each process draws, or by chaos.
             self._again = self._run_again()
-        if why := self._why_results_differ(number, seen, self._allow):
-            is_noise = self._allow is Level.EXACT and self._why_no_reference(number)
-            return _unchecked(self._why_no_reference(number)) if is_noise else _changed(why)
-        if why := self._why_no_reference(number):
-            return _unchecked(why)
+            why = self._why_results_differ(number, seen, self._allow)
+        no_reference = self._why_no_reference(number)
+        if why and not (no_reference and self._allow is Level.EXACT):
+            return _changed(why)
+        if no_reference:
+            return _unchecked(no_reference)
         if self._allow is Level.TRAINING and all(KNOBS[n].level < Level.TRAINING for n in settings):
             why = self._why_results_differ(number, seen, Level.ROUNDING).partition(", where")[0]
             self.leeway[repr(settings)] = self.leeway.get(repr(settings)) or why
@@ -104,6 +106,9 @@ class Checker:
         again = (self._again or [])[number : number + 1]
         return [self.baseline[number], *(each for each in again if not each.problem)]
 
+    def _replays(self, number: int) -> list[Replay]:
+        return [one for each in self._references(number) for one in each.replays]
+
     def _is_coarse(self, own: Evidence) -> bool:
         return self._has_gpu or "16" in own.situation.dtype_policy
 
@@ -113,7 +118,7 @@ class Checker:
 
     def _why_results_differ(self, number: int, seen: Evidence, level: Level) -> str:
         references = self._references(number)
-        own, replays = references[0], [one for each in references for one in each.replays]
+        own, replays = references[0], self._replays(number)
         return sameness.why_numbers_differ(
             replays, seen.replays, level, self._rounding(own)
         ) or course.why_course_differs(
@@ -122,7 +127,7 @@ class Checker:
 
     def _why_no_reference(self, number: int) -> str:
         references = self._references(number)
-        replays = [one for each in references for one in each.replays]
+        replays = self._replays(number)
         if not (replays[0].outputs or replays[0].losses or replays[0].updates):
             return "the call gives no outputs, losses or updates to compare"
         noise = sameness.own_noise(replays)
@@ -137,8 +142,8 @@ class Checker:
         """Return what keeps the checks that passed from being full ones, if anything does."""
         for number, own in enumerate(self.baseline):
             if not own.problem:
-                replays = [one for each in self._references(number) for one in each.replays]
-                if sameness.exceeds(noise := sameness.own_noise(replays), self._rounding(own)):
+                noise = sameness.own_noise(self._replays(number))
+                if sameness.exceeds(noise, self._rounding(own)):
                     return (
                         "The model has randomness or state that could not be fixed. The baseline "
                         f"differs from itself by {max(noise):.2g} of its results, so only a larger "

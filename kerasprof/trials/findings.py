@@ -12,7 +12,7 @@ from kerasprof.settings.knobs import KNOBS
 from kerasprof.tables.units import plural
 from kerasprof.trials.bench import NOTICEABLE
 from kerasprof.trials.changes import changes_of
-from kerasprof.trials.layers import changed_layers, profiled_run, why_no_layers
+from kerasprof.trials.layers import changed_layers, why_no_layers
 from kerasprof.trials.projection import paying_step
 from kerasprof.trials.refusals import refusal_notes
 from kerasprof.trials.run import Run, mean_step_ms
@@ -40,7 +40,7 @@ def conclude(session: Session, found: Findings) -> dict[str, Run]:
     found.trials[0].reason = "the baseline"
     found.ceilings = session.ceilings
     runs = {"before": bench.first}
-    if chosen is not baseline and (after := profiled_run(chosen)):
+    if chosen is not baseline and (after := chosen.profiled_run):
         runs["after"] = after
         found.layers = changed_layers(bench.first, after)
     found.notes += [*_notes(session, found, chosen), *why_no_layers(runs)]

@@ -3,7 +3,6 @@
 from kerasprof.comparison import diff
 from kerasprof.results.records import LayerTime
 from kerasprof.trials.run import Run
-from kerasprof.trials.trial import Trial
 
 _ROWS = 6
 
@@ -24,8 +23,3 @@ def why_no_layers(runs: dict[str, Run]) -> list[str]:
         for name, run in runs.items()
         if run.profile is None
     ]
-
-
-def profiled_run(trial: Trial) -> Run | None:
-    """Return the run of a trial that was asked for a profile, if one was."""
-    return next((run for run in trial.runs if run.profile or "profile" in run.failed_jobs), None)

@@ -52,6 +52,11 @@ class Trial:
         return min(run.seconds for run in self.runs)
 
     @property
+    def profiled_run(self) -> Run | None:
+        """The run that was asked for a profile, if one was."""
+        return next((run for run in self.runs if run.profile or "profile" in run.failed_jobs), None)
+
+    @property
     def seconds_until_call_ends(self) -> float | None:
         known = [run.cost().seconds for run in self.runs if run.timed_call]
         return statistics.fmean(filter(None, known)) if known and all(known) else None
@@ -104,7 +109,7 @@ class Rounds:
 
     def run(self, runner: Runner, trial: Trial, is_whole: bool) -> Run | None:
         """Run one of the two. The first whole run of a trial also takes its profile."""
-        has_tried = any(run.profile or "profile" in run.failed_jobs for run in trial.runs)
+        has_tried = trial.profiled_run is not None
 
         def jobs(run: Run) -> Jobs:
             return Jobs(profile_steps=profile_steps(run) if is_whole and not has_tried else None)

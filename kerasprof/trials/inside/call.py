@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import inspect
 import itertools
 from collections.abc import Sequence
@@ -43,6 +44,12 @@ class Call:
         return range(self.arguments.get("initial_epoch", 0), self.arguments.get("epochs", 1))
 
     @property
+    def held_out_share(self) -> float:
+        """The share of `x` that `validation_split` keeps from training."""
+        is_split = self.arguments.get("validation_data") is None
+        return float(self.arguments.get("validation_split") or 0) if is_split else 0.0
+
+    @functools.cached_property
     def validation_share(self) -> float:
         frequency = self.arguments.get("validation_freq", 1)
         chosen = [e for e in self.epochs if self.model._should_eval(e, frequency)]
@@ -128,7 +135,7 @@ class Call:
         if is_arrays(x):
             loader, size = {"source": "arrays"}, arguments.get("batch_size") or _DEFAULT_BATCH_SIZE
             if epoch_batches and not fixed.keys() - {"validation_steps"}:
-                mean_size = self._array_samples() / epoch_batches
+                mean_size = int(samples_in(x) * (1 - self.held_out_share)) / epoch_batches
         fewest = fewest_epochs(self.callbacks)
         return dataclasses.replace(
             self.site,
@@ -150,11 +157,6 @@ class Call:
             steered_attributes=attributes_set_by(self.callbacks, model),
             batch_callbacks=acting_on_batches(self.callbacks, self.kind),
         )
-
-    def _array_samples(self) -> int:
-        is_split = self.arguments.get("validation_data") is None
-        held_out = (self.arguments.get("validation_split") or 0) * is_split
-        return int(samples_in(self.arguments["x"]) * (1 - held_out))
 
 
 def samples_in(batch: Any) -> int:

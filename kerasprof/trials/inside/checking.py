@@ -9,6 +9,7 @@ import keras
 import numpy as np
 
 from kerasprof.errors import one_line
+from kerasprof.live_model.callbacks import plain_numbers
 from kerasprof.settings.knobs import loader_settings
 from kerasprof.trials.inside import replaying
 from kerasprof.trials.inside.call import DATA_ARGUMENTS, Call
@@ -55,7 +56,8 @@ def run_barely(call: Call) -> Any:
 
 def _compare(call: Call, order: Order, file: Path, evidence: Evidence) -> Any:
     is_baseline = order.check == "baseline"
-    start = _record(call, order) if is_baseline else pickle.loads(file.read_bytes())
+    length = evidence.situation.epoch_batches
+    start = _record(call, order, length) if is_baseline else pickle.loads(file.read_bytes())
     # After one step, every backend has built all of the model and of its optimizers.
     if call.method == "predict":
         replaying.outputs_of(call, start)
@@ -76,10 +78,10 @@ def _compare(call: Call, order: Order, file: Path, evidence: Evidence) -> Any:
     return result
 
 
-def _record(call: Call, order: Order) -> Start:
+def _record(call: Call, order: Order, length: int | None) -> Start:
     if call.method != "fit":
         return Start(first_batches(call, _FEWEST_BATCHES))
-    epochs, length = min(max(len(call.epochs), 1), _USUAL_EPOCHS), epoch_length(call)
+    epochs = min(max(len(call.epochs), 1), _USUAL_EPOCHS)
     affordable = int(1000 * _COURSE_SECONDS / 2 / order.step_ms / epochs)
     count = min(max(affordable, _FEWEST_BATCHES), _MOST_BATCHES, length or _MOST_BATCHES)
     batches = first_batches(call, count)
@@ -144,10 +146,9 @@ def _stage(model: Any, logs: dict[str, Any]) -> Stage:
         if np.prod(weight.shape) == 1
     }
     numbers: dict[str, float] = {}
-    for part in (*model._flatten_layers(), *keras.tree.flatten(getattr(model, "loss", None))):
-        for name, value in getattr(part, "__dict__", {}).items():
-            if isinstance(value, int | float) and not name.startswith(("_", "stop_")):
-                numbers[name] = numbers.get(name, 0.0) + value
+    for name, value in plain_numbers(model):
+        if not name.startswith("_"):
+            numbers[name] = numbers.get(name, 0.0) + value
     optimizers = replaying.optimizers_of(model)
     return Stage(
         losses=replaying.losses_in(logs) | variables,

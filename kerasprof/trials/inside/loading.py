@@ -42,12 +42,7 @@ def epoch_length(call: Call) -> int | None:
     if steps := _fixed_length(call):
         return steps
     length = None if call.is_generator else _adapter(call).num_batches
-    return length and max(int(length * (1 - _held_out(call))), 1)
-
-
-def _held_out(call: Call) -> float:
-    is_split = call.arguments.get("validation_data") is None
-    return float(call.arguments.get("validation_split") or 0) if is_split else 0.0
+    return length and max(int(length * (1 - call.held_out_share)), 1)
 
 
 def _fixed_length(call: Call) -> int | None:
